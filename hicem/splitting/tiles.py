@@ -13,11 +13,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# %% ../../nbs/api/splitting/tiles.ipynb #2cbed531
+# %% ../../nbs/api/splitting/tiles.ipynb #99b3ff31
 def row_tiles(inputs: Tensor, n_features: int) -> tuple[Tensor, ...]:
     "`inputs` in slices whose products with `n_features` features are cheap to hold."
     entries = 2**21 if inputs.is_cpu else 2**25
-    return inputs.split(max(1, entries // max(1, n_features)))
+    return torch.split(inputs, max(1, entries // max(1, n_features)))
 
 # %% ../../nbs/api/splitting/tiles.ipynb #5c91d975
 def scan_tiles(
