@@ -107,7 +107,7 @@ class _Link(nn.Module):
             above
         )
 
-# %% ../../nbs/01_hicem.ipynb #bd1be073
+# %% ../../nbs/01_hicem.ipynb #672e0eaf
 class _Join(nn.Module):
     "Combines the sides of one level's concepts."
 
@@ -122,7 +122,7 @@ class _Join(nn.Module):
     def probs(self, side_probs: Tensor) -> Tensor:
         if not self.sizes[1]:
             return side_probs
-        positive, negative = side_probs.split(self.sizes)
+        positive, negative = torch.split(side_probs, self.sizes)
         return (positive + self.negatives @ (1 - negative)) / (1 + self.negatives.sum(1, keepdim=True))
 
     def embeddings(self, probs: Tensor, side_embeddings: Tensor) -> Tensor:
