@@ -1,0 +1,108 @@
+define HELP
+Every target first installs the pinned packages into .venv, if they are not there.
+
+  make reproduce   run the experiments, and write tables and figures to runs/PROFILE
+  make chapters    execute the chapters in order, into runs/PROFILE
+  make publish     replace data/results and figures with the run in runs/PROFILE
+  make test        test the notebooks, then run pytest
+  make lint        check style, types, and that hicem/ matches the notebooks
+  make bench       time the tuned code against its plain forms
+  make site        build the website into _docs (needs Quarto)
+  make install     only set up .venv
+
+Options, as in: make reproduce PROFILE=full SEEDS=0,1
+
+  PROFILE          smoke, quick (the default), full or paper
+  DATASETS, SEEDS  comma-separated lists, in place of the profile's
+  DEVICE           auto, cpu, cuda, cuda:N or mps
+  DATA_DIR         the folder that holds the datasets
+  DOWNLOAD         yes or no: fetch missing datasets
+  ALLOW_PARTIAL    yes or no: carry on when part of the profile cannot run
+  PYTHON           the Python 3.11 that creates .venv
+endef
+
+PROFILE ?= quick
+PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
+
+# Recipes read the options from the environment, so that spaces and quotes in them stay text.
+OPTIONS := PROFILE DATASETS SEEDS DEVICE DATA_DIR DOWNLOAD ALLOW_PARTIAL PYTHON
+export $(OPTIONS)
+$(foreach name,$(filter-out $(OPTIONS),$(.VARIABLES)),$(if $(findstring command line,$(origin $(name))),\
+  $(error There is no option $(name). Choose from: $(OPTIONS))))
+
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+UNFINISHED := .venv/.unfinished
+IS_PYTHON_311 := -c 'import sys; sys.exit(sys.version_info[:2] != (3, 11))' 2>/dev/null
+PAPERMILL := $(BIN)/papermill --no-progress-bar --log-level ERROR
+
+# -r passes text as it is; -p would turn SEEDS=0 into a number, and leave DOWNLOAD=no a true string.
+text = $(if $($(2)),-r $(1) "$$$(2)")
+flag = $(if $($(2)),-p $(1) $(if $(filter yes true True 1,$($(2))),True,$(if $(filter no false False 0,$($(2))),False,\
+  $(error $(2) must be yes or no, not '$($(2))'))))
+PARAMETERS = -p profile "$$PROFILE" $(call text,datasets,DATASETS) $(call text,seeds,SEEDS) \
+  $(call text,device,DEVICE) $(call text,data_dir,DATA_DIR) \
+  $(call flag,download,DOWNLOAD) $(call flag,allow_partial,ALLOW_PARTIAL)
+
+.PHONY: help install reproduce chapters publish test lint bench site quarto
+.NOTPARALLEL:
+
+help:
+	@$(info $(HELP)):
+
+install: $(INSTALLED)
+
+# pip trusts whatever a killed install left behind, so an unfinished environment is built again.
+$(INSTALLED): constraints.txt pyproject.toml
+	@if [ -e $(UNFINISHED) ] || [ ! -x $(BIN)/python ]; then \
+	  "$$PYTHON" $(IS_PYTHON_311) || { \
+	    echo "The pinned packages need Python 3.11, and '$$PYTHON' is missing or another version." >&2; \
+	    echo "Install Python 3.11, or name it: make PYTHON=/path/to/python3.11 ..." >&2; exit 1; }; \
+	  mkdir -p .venv && touch $(UNFINISHED) && rm -rf $@ .venv/* && "$$PYTHON" -m venv .venv || { \
+	    echo "Could not create .venv. On Debian and Ubuntu, install python3.11-venv." >&2; exit 1; }; \
+	fi
+	@$(BIN)/python $(IS_PYTHON_311) || { \
+	  echo "The pinned packages need Python 3.11, and .venv has another version. Delete .venv." >&2; exit 1; }
+	@echo "Installing the pinned packages into .venv. The first time takes minutes and up to 7 GB." >&2
+	@$(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	@rm -f $(UNFINISHED) && touch $@
+
+reproduce: $(INSTALLED)
+	@mkdir -p "runs/$$PROFILE"
+	@$(PAPERMILL) nbs/05_tables.ipynb "runs/$$PROFILE/05_tables.ipynb" $(PARAMETERS)
+
+chapters: $(INSTALLED)
+	@mkdir -p "runs/$$PROFILE"
+	@for chapter in nbs/0[1-4]_*.ipynb; do \
+	  echo "$$chapter -> runs/$$PROFILE/$${chapter#nbs/}" >&2; \
+	  $(PAPERMILL) "$$chapter" "runs/$$PROFILE/$${chapter#nbs/}" || exit; \
+	done
+	@echo "nbs/05_tables.ipynb -> runs/$$PROFILE/05_tables.ipynb" >&2
+	@$(MAKE) --no-print-directory reproduce
+
+publish: $(INSTALLED)
+	@$(BIN)/python -m hicem.paper.publish "runs/$$PROFILE"
+
+# nbdev_test already runs one notebook per core.
+test: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/nbdev_test
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/python tests/check_exports.py
+
+bench: $(INSTALLED)
+	$(BIN)/python tests/benchmarks/run.py
+
+# Without Quarto, nbdev_docs would try to install it with sudo.
+quarto:
+	@command -v quarto >/dev/null || { \
+	  echo "The site needs quarto on PATH. Get it from https://quarto.org or conda-forge." >&2; exit 1; }
+
+# nbdev_docs overwrites a README that is older than nbs/index.ipynb.
+site: quarto $(INSTALLED)
+	@touch README.md
+	PATH="$$PWD/$(BIN):$$PATH" nbdev_docs
