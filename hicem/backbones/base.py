@@ -67,8 +67,10 @@ def encode_pixels(
         features: Tensor = network(preprocessing.normalise(torch.from_numpy(np.stack(pixels)).to(device)))
     return features.float().cpu().numpy()
 
-# %% ../../nbs/api/backbones/base.ipynb #a1ded892
-def weights_file(repository: str, filename: str, models_folder: Path | None = None) -> Path:
+# %% ../../nbs/api/backbones/base.ipynb #8dac4639
+def weights_file(
+    repository: str, filename: str, models_folder: Path | None = None, *, allow_download: bool = True
+) -> Path:
     "`models_folder/repository/filename` if it exists, otherwise that file from huggingface.co."
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
@@ -77,6 +79,8 @@ def weights_file(repository: str, filename: str, models_folder: Path | None = No
         return local
     if isinstance(cached := try_to_load_from_cache(repository, filename), str):
         return Path(cached)
+    if not allow_download:
+        raise MissingData(f"{filename} of https://huggingface.co/{repository} is not downloaded yet.")
     try:
         return Path(hf_hub_download(repository, filename))
     except Exception as error:  # the hub's client raises many unrelated types

@@ -28,10 +28,14 @@ class GridPool(nn.Module):
         # MPS pools only sizes that the grid divides.
         return F.adaptive_avg_pool2d(maps.cpu() if maps.is_mps else maps, self.cells).flatten(1)
 
-# %% ../../nbs/api/backbones/resnet.ipynb #79efcc60
-def resnet18(layer: int, cells: int, size: int = 112, models_folder: Path | None = None) -> Backbone:
+# %% ../../nbs/api/backbones/resnet.ipynb #2873ce2c
+def resnet18(
+    layer: int, cells: int, size: int = 112, models_folder: Path | None = None, *, allow_download: bool = True
+) -> Backbone:
     "ImageNet-trained ResNet-18 up to `layer` (1 to 4), pooled to a `cells` × `cells` grid."
-    weights = weights_file("timm/resnet18.a1_in1k", "model.safetensors", models_folder)
+    weights = weights_file(
+        "timm/resnet18.a1_in1k", "model.safetensors", models_folder, allow_download=allow_download
+    )
 
     def build() -> nn.Module:
         from timm import create_model
