@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Images', 'Sizes', 'Split', 'Dataset']
 
-# %% ../../nbs/api/datasets/base.ipynb #95f43351
-from collections.abc import Callable
+# %% ../../nbs/api/datasets/base.ipynb #fb507ecc
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -38,7 +38,7 @@ class Sizes(NamedTuple):
     validation: int = 2_000
     test: int = 10_000
 
-# %% ../../nbs/api/datasets/base.ipynb #6ae5ee73
+# %% ../../nbs/api/datasets/base.ipynb #323e2d21
 @dataclass(frozen=True)
 class Split:
     "One part of a dataset."
@@ -61,6 +61,9 @@ class Dataset:
     validation: Split = field(repr=False)
     test: Split = field(repr=False)
     coverage: str = ""  # what a partial copy covers; empty for a whole one
+    class_attributes: Mapping[str, Array] = field(
+        default_factory=dict, repr=False
+    )  # each (classes,), boolean
 
     def __post_init__(self) -> None:
         for role, split in self.splits.items():
