@@ -27,7 +27,7 @@ def data_folder(folder: str | Path | None = None) -> Path:
     "Where datasets are kept."
     return Path(folder or os.environ.get("HICEM_DATA") or "~/.cache/hicem").expanduser()
 
-# %% ../nbs/api/downloads.ipynb #d899ed15
+# %% ../nbs/api/downloads.ipynb #f87f06b6
 _BLOCK = 2**20
 
 
@@ -48,6 +48,18 @@ def _continue(url: str, partial: Path) -> None:
             raise ConnectionError("the connection closed early")
 
 
+def _fetch_checked(url: str, partial: Path, check: Callable[[Path], object]) -> None:
+    continued = partial.exists()
+    _continue(url, partial)
+    try:
+        check(partial)
+    except ValueError:
+        partial.unlink()
+        if not continued:
+            raise
+        _fetch_checked(url, partial, check)
+
+# %% ../nbs/api/downloads.ipynb #899f642f
 def download(url: str, path: Path, check: Callable[[Path], object]) -> Path:
     "Fetch `url` to `path`, unless it is there. `check` raises ValueError for wrong contents."
     if path.exists():
@@ -58,14 +70,12 @@ def download(url: str, path: Path, check: Callable[[Path], object]) -> Path:
         if not path.exists():  # another process may have held the lock
             say(f"Downloading {url}")
             try:
-                _continue(url, partial)
-                check(partial)
+                _fetch_checked(url, partial, check)
             except (OSError, HTTPException) as error:
                 raise MissingData(
                     f"Could not download {url} ({error}). Try again, or save it as {path}."
                 ) from error
             except ValueError as error:
-                partial.unlink()
                 raise MissingData(
                     f"{url} did not send the expected file. Get it elsewhere and save it as {path}."
                 ) from error

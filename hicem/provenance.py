@@ -15,13 +15,25 @@ from pathlib import Path
 
 from .storage import fingerprint
 
-# %% ../nbs/api/provenance.ipynb #d557604a
+# %% ../nbs/api/provenance.ipynb #53c5cbdb
 def _syntax(source: str) -> ast.Module:
     tree = ast.parse(source)
     for node in ast.walk(tree):
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
             node.body = node.body[1:]
     return tree
+
+
+def _imported_modules(node: ast.AST, package: str | None) -> list[str]:
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    if not isinstance(node, ast.ImportFrom):
+        return []
+    source = resolve_name("." * node.level + (node.module or ""), package)
+    spec = find_spec(source) if source.partition(".")[0] == "hicem" else None
+    # `from package import name` may name a module.
+    members = [f"{source}.{alias.name}" for alias in node.names if spec and spec.submodule_search_locations]
+    return [source, *filter(find_spec, members)]
 
 
 @cache
@@ -31,8 +43,7 @@ def _read_module(module: str) -> tuple[str, frozenset[str]]:
     if spec is None or spec.origin is None:
         raise ValueError(f"There is no module {module!r}. Run nbdev_export.")
     tree = _syntax(Path(spec.origin).read_text(encoding="utf-8"))
-    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
-    names = {resolve_name("." * node.level + (node.module or ""), spec.parent) for node in imports}
+    names = {name for node in ast.walk(tree) for name in _imported_modules(node, spec.parent)}
     return fingerprint(ast.dump(tree)), frozenset(name for name in names if name.startswith("hicem."))
 
 # %% ../nbs/api/provenance.ipynb #d7780370

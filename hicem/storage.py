@@ -42,8 +42,10 @@ def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as scratch:
         scratch.write_text(text, encoding="utf-8", newline="\n")
 
-# %% ../nbs/api/storage.ipynb #5d3027ac
+# %% ../nbs/api/storage.ipynb #5bcdb21d
 def _describe_array(value: object) -> list[object]:
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:  # its bytes are memory addresses
+        raise TypeError("Cannot fingerprint an array of Python objects; pass it as a list.")
     if not isinstance(value, np.ndarray):
         raise TypeError(f"Cannot fingerprint a {type(value).__name__}; pass arrays or JSON values.")
     return [str(value.dtype), value.shape, hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()]
@@ -60,7 +62,7 @@ def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
-# %% ../nbs/api/storage.ipynb #4df07bd9
+# %% ../nbs/api/storage.ipynb #59977bea
 FORMAT_VERSIONS = {"features": 1, "stage": 1, "record": 1, "run": 1}
 
 
@@ -69,7 +71,10 @@ class UnreadableFile(ValueError):
 
 
 def _stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
-    return {"format": f"hicem-{kind}", "version": FORMAT_VERSIONS[kind], **content}
+    stamp = {"format": f"hicem-{kind}", "version": FORMAT_VERSIONS[kind]}
+    if taken := sorted(stamp.keys() & content.keys()):
+        raise ValueError(f"The keys {taken} are reserved for the file's own stamp. Rename them.")
+    return {**stamp, **content}
 
 
 def _unstamped(path: Path, kind: str, document: Any) -> dict[str, Any]:
@@ -83,7 +88,7 @@ def _unstamped(path: Path, kind: str, document: Any) -> dict[str, Any]:
         )
     return document
 
-# %% ../nbs/api/storage.ipynb #2fdfa574
+# %% ../nbs/api/storage.ipynb #8a27f542
 def save_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
     "Store `content` as a versioned JSON document."
     write_text(path, json.dumps(_stamped(kind, content), indent=1, allow_nan=False) + "\n")
@@ -92,12 +97,12 @@ def save_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
 def load_json(path: Path, kind: str) -> dict[str, Any]:
     "Read what `save_json` stored."
     try:
-        document = json.loads(path.read_text(encoding="utf-8"))
+        document = json.loads(path.read_bytes())  # from bytes, json allows a byte order mark
     except ValueError as error:
         raise UnreadableFile(f"{path} is damaged ({error}). Restore it or make it again.") from error
     return _unstamped(path, kind, document)
 
-# %% ../nbs/api/storage.ipynb #7e36e840
+# %% ../nbs/api/storage.ipynb #7b281385
 def save_arrays(
     path: Path, kind: str, arrays: Mapping[str, Array], header: Mapping[str, Any] | None = None
 ) -> None:
@@ -115,7 +120,7 @@ def load_arrays(path: Path, kind: str) -> tuple[dict[str, Array], dict[str, Any]
         with safe_open(path, framework="numpy") as file:
             names, metadata = file.keys(), file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in names}
-    except SafetensorError as error:
+    except (SafetensorError, TypeError) as error:  # TypeError: a dtype that NumPy lacks
         raise UnreadableFile(damaged) from error
     if metadata.get("checksum") != fingerprint(metadata.get("header"), arrays):
         raise UnreadableFile(damaged)

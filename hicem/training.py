@@ -49,7 +49,7 @@ class TrainingSettings:
         if not (0 <= self.intervention_rate <= 1 and self.concept_loss_weight >= 0):
             raise ValueError("intervention_rate must lie in [0, 1] and concept_loss_weight be at least 0.")
 
-# %% ../nbs/api/training.ipynb #21c3fd98
+# %% ../nbs/api/training.ipynb #d5fdb716
 def _rarity(counts: Tensor, total: Tensor) -> Tensor:
     "N / N_j - 1, or 1 where there is nothing to balance."
     return torch.where((counts > 0) & (counts < total), total / counts - 1, 1.0)
@@ -73,7 +73,9 @@ class JointLoss:
         loss = F.cross_entropy(logits, labels, class_weights)
         if self.concept_loss_weight:
             weights = torch.where(concepts == 1, self.positive_weights.to(logits), concepts == 0)
-            concept_loss = F.binary_cross_entropy(prediction.concept_probs, concepts.nan_to_num(), weights)
+            # If training diverges, NaN would crash this loss; the task loss carries it instead.
+            probs = prediction.concept_probs.nan_to_num()
+            concept_loss = F.binary_cross_entropy(probs, concepts.nan_to_num(), weights)
             loss = loss + self.concept_loss_weight * concept_loss
         return loss
 

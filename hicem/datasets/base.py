@@ -5,17 +5,17 @@
 # %% auto #0
 __all__ = ['Images', 'Sizes', 'Split', 'Dataset']
 
-# %% ../../nbs/api/datasets/base.ipynb #fb507ecc
+# %% ../../nbs/api/datasets/base.ipynb #445251c4
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from PIL.Image import Image
 
 from ..hierarchy import Hierarchy
 from ..storage import Array
 
-# %% ../../nbs/api/datasets/base.ipynb #5ad6aaf5
+# %% ../../nbs/api/datasets/base.ipynb #941b9f3f
 @dataclass(frozen=True)
 class Images:
     "A lazy sequence of RGB images."
@@ -31,12 +31,14 @@ class Images:
         return self.open(range(self.size)[index])
 
 
-class Sizes(NamedTuple):
+class Sizes(NamedTuple("Sizes", [("train", int), ("validation", int), ("test", int)])):
     "How many examples a generated dataset has; the defaults are the paper's."
 
-    train: int = 10_000
-    validation: int = 2_000
-    test: int = 10_000
+    def __new__(cls, train: int = 10_000, validation: int = 2_000, test: int = 10_000) -> Self:
+        for role, size in zip(cls._fields, (train, validation, test), strict=True):
+            if size < 1:
+                raise ValueError(f"The {role} split needs at least one example, not {size}.")
+        return super().__new__(cls, train, validation, test)
 
 # %% ../../nbs/api/datasets/base.ipynb #323e2d21
 @dataclass(frozen=True)
