@@ -1,0 +1,64 @@
+"""What the benchmarks share.
+
+A benchmark is a file `bench_NAME.py` with a function `measure()` that yields `Result`s.
+"""
+
+import resource
+import sys
+from collections.abc import Callable
+from statistics import median
+from time import perf_counter
+from typing import NamedTuple
+
+import psutil
+
+
+class Result(NamedTuple):
+    "A measured value and the bound that it must respect."
+
+    what: str
+    value: float
+    unit: str
+    at_least: float | None = None
+    at_most: float | None = None
+    detail: str = ""
+
+    @property
+    def met(self) -> bool:
+        return (self.at_least is None or self.value >= self.at_least) and (
+            self.at_most is None or self.value <= self.at_most
+        )
+
+    @property
+    def target(self) -> str:
+        bounds = {"at least": self.at_least, "at most": self.at_most}
+        return ", ".join(
+            f"{word} {bound:g}{self.unit}" for word, bound in bounds.items() if bound is not None
+        )
+
+
+def median_seconds(rounds: int, calls: int = 1, **work: Callable[[], object]) -> dict[str, float]:
+    "Each function's median time per call. They take turns, so that other load slows them alike."
+    times: dict[str, list[float]] = {name: [] for name in work}
+    for _ in range(1 + rounds):
+        for name, function in work.items():
+            start = perf_counter()
+            for _ in range(calls):
+                function()
+            times[name].append((perf_counter() - start) / calls)
+    return {name: median(seconds[1:]) for name, seconds in times.items()}  # the first round warms up
+
+
+def milliseconds(seconds: dict[str, float], *names: str) -> str:
+    return ", ".join(f"{name} {1000 * seconds[name]:.1f} ms" for name in names)
+
+
+def resident_megabytes() -> float:
+    return psutil.Process().memory_info().rss / 1e6
+
+
+def peak_megabytes() -> float:
+    "The most that this process has held since it started."
+    return (
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6 * (1 if sys.platform == "darwin" else 1024)
+    )
