@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['damaged', 'read_lines', 'read_numbered', 'read_codes', 'read_numbers', 'read_matrix', 'require_names']
 
-# %% ../../nbs/api/datasets/metadata.ipynb #3860fba2
+# %% ../../nbs/api/datasets/metadata.ipynb #5049d476
 import codecs
 import warnings
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -62,12 +63,13 @@ def read_codes(path: Path, size: int, allowed: range) -> Array:
             raise damaged(path, f"gives id {key} the value {value!r}, not {allowed[0]} to {allowed[-1]}")
     return np.array(values).astype(np.int64)
 
-# %% ../../nbs/api/datasets/metadata.ipynb #3963cfac
+# %% ../../nbs/api/datasets/metadata.ipynb #15785cd8
 def read_numbers(path: Path, dtype: type, columns: Sequence[int] | None = None) -> Array:
     "A table of numbers. With `columns`, the rest of each line is ignored."
+    options: dict[str, Any] = {"usecols": columns, "encoding": _encoding(path)}
     try:
         with warnings.catch_warnings(action="error"):  # NumPy only warns of an empty file or a fraction
-            return np.loadtxt(path, dtype, usecols=columns, ndmin=2, encoding=_encoding(path))
+            return np.loadtxt(path, dtype, ndmin=2, **options)
     except (ValueError, Warning) as error:
         raise damaged(path, f"is not a table of numbers ({str(error).partition(';')[0]})") from error
 
