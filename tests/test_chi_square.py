@@ -90,6 +90,7 @@ SAVED = {
     "title and gaps": "Pilot, by group\n\n" + SYNTHETIC.replace("\n", ",,\n,,,\n"),
     "typed": SYNTHETIC.replace(",", ", ").replace("not_sure", "Not Sure").replace("control", "Control"),
     "dash": SYNTHETIC.replace(",,", ",–,").replace("same", "They are the same"),
+    "total row": SYNTHETIC + "Total,,36,40,4,4,84\n",
     "notes column": SYNTHETIC.replace("total", "total,notes").replace("43", '43,"late, tired"'),
 }
 

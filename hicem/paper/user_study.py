@@ -120,11 +120,11 @@ def design_effect_table() -> Table:
     frame = pd.DataFrame(numbers).reset_index()
     return Table("table_02_design_effect", caption, _by_question(measures), (note,), frame)
 
-# %% ../../nbs/api/paper/user_study.ipynb #48a6c7fd
+# %% ../../nbs/api/paper/user_study.ipynb #21eba56c
 @paper_style()
 def agreement_figure() -> Figure:
     "Each group's rate of agreement, with its 95% interval."
-    tests, figure = chi_square(reported_counts()), new_figure(6.5, 2.4)
+    tests, figure = chi_square(reported_counts()), new_figure(7, 2.4)
     axes = figure.subplots()
     for group, offset, colour in zip(GROUPS, (-0.19, 0.19), ("grey", "blue"), strict=True):
         rate, low, high = (tests[f"{group}_rate{end}"].to_numpy() for end in ("", "_low", "_high"))
@@ -138,5 +138,5 @@ def agreement_figure() -> Figure:
     axes.set(xlim=(0, 1), xlabel="Agreement, without “Not sure” (95% intervals)")
     axes.set_title("User study, from the paper's reported counts", loc="left")
     axes.invert_yaxis()
-    axes.legend(loc="lower right")
+    figure.legend(loc="outside right center")
     return figure

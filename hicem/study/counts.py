@@ -94,7 +94,13 @@ def _count(place: str, column: str, text: str) -> int:
         "from 0 to 999999999, without thousands separators."
     )
 
-# %% ../../nbs/api/study/counts.ipynb #ff14df60
+# %% ../../nbs/api/study/counts.ipynb #df97478f
+def _holds_answers(names: list[str], cells: list[str]) -> bool:
+    label = "".join(cell for name, cell in zip(names, cells, strict=False) if name in ("question", "group"))
+    is_sum = re.fullmatch(r"\s*(grand )?totals?:?\s*", label, re.IGNORECASE)
+    return bool("".join(cells).strip()) and not is_sum and [*map(_heading, cells)] != names
+
+
 def _entry(place: str, names: list[str], cells: list[str]) -> tuple[tuple[str, str], list[int]]:
     "One row's question and group, and its counts of `ANSWERS`."
     if any(cell.strip() for cell in cells[len(names) :]):
@@ -112,7 +118,7 @@ def _entry(place: str, names: list[str], cells: list[str]) -> tuple[tuple[str, s
         raise ValueError(f"{place}: total is {row['total']}, but {terms} is {sum(counts)}. Correct the row.")
     return (row["question"], row["group"].casefold()), counts
 
-# %% ../../nbs/api/study/counts.ipynb #2eae1bf8
+# %% ../../nbs/api/study/counts.ipynb #8c4db74d
 def read_counts(counts: pd.DataFrame | str | PathLike[str]) -> pd.DataFrame:
     "A checked table of integers, indexed by question and group, with the columns `ANSWERS` and total."
     if isinstance(counts, pd.DataFrame):
@@ -123,7 +129,7 @@ def read_counts(counts: pd.DataFrame | str | PathLike[str]) -> pd.DataFrame:
         raise TypeError(f"counts must be a DataFrame or a CSV file's path, not {type(counts).__name__}.")
     names, entries = _columns(*rows[0]), {}
     for place, cells in rows[1:]:
-        if "".join(cells).strip() and [*map(_heading, cells)] != names:
+        if _holds_answers(names, cells):
             key, answers = _entry(place, names, cells)
             if key in entries:
                 raise ValueError(f"{place}: {key[0]!r} has a second {key[1]} row. Merge or delete it.")
