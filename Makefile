@@ -34,7 +34,11 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 UNFINISHED := .venv/.unfinished
 IS_PYTHON_311 := -c 'import sys; sys.exit(sys.version_info[:2] != (3, 11))' 2>/dev/null
-PAPERMILL := $(BIN)/papermill --no-progress-bar --log-level ERROR
+
+# The kernel warns at every start unless its sockets are encrypted, for which papermill has no option.
+PAPERMILL := $(BIN)/python -c 'import jupyter_client, papermill.cli; \
+  jupyter_client.KernelManager.transport_encryption = "auto"; papermill.cli.papermill()' \
+  --no-progress-bar --log-level ERROR
 
 # -r passes text as it is; -p would turn SEEDS=0 into a number, and leave DOWNLOAD=no a true string.
 text = $(if $($(2)),-r $(1) "$$$(2)")

@@ -29,7 +29,7 @@ website:
 
 format:
   html:
-    # MathML and the default theme fetch nothing from a CDN, so the site reads offline.
+    # MathML and the default theme need no CDN, so equations and text read offline.
     html-math-method: mathml
     toc: true
     code-overflow: scroll

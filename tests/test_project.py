@@ -25,7 +25,7 @@ MODULES = {
 
 # From the bottom up. A module may import from its own layer and from those below.
 LAYERS = [
-    {"downloads", "hierarchy", "metrics", "progress", "provenance", "runtime", "storage"},
+    {"archives", "downloads", "hierarchy", "metrics", "progress", "provenance", "runtime", "storage"},
     {"backbones", "datasets", "kitchens", "models", "splitting"},
     {"evaluation", "training"},
     {"estimator", "explain", "paper", "study"},
@@ -209,7 +209,7 @@ def make(tmp_path):
 @pytest.fixture
 def synthetic_papermill(make, tmp_path):
     "An installed environment whose papermill prints its arguments, one to a line."
-    write_script(tmp_path / ".venv/bin/papermill", r'printf "%s\n" "$@"')
+    write_script(tmp_path / ".venv/bin/python", r'printf "%s\n" "$@"')
     (tmp_path / ".venv/.installed").touch()
 
 
