@@ -90,7 +90,7 @@ def test_lost_edges_make_a_copy_partial(whole):
 
 
 @pytest.mark.parametrize("name", [f"{IMAGES}/train", f"{IMAGES}/val", "LOC_val_solution.csv"])
-def test_absent_files_are_sent_for_to_kaggle(folder, name):
+def test_absent_files_say_where_to_get_them(folder, name):
     (folder / name).rename(folder / "elsewhere")
     with pytest.raises(MissingData, match=r"is missing.*kaggle\.com.*unpack it into"):
         imagenet(folder, allow_partial=True)
@@ -139,3 +139,11 @@ def test_the_real_concepts_agree_with_a_graph_search(real_data):
         below = breadth_first_order(graph, nodes.searchsorted(synset), return_predecessors=False)
         assert truth[name].any() and (truth[name] == np.isin(synsets, nodes[below])).all()
     assert truth["bird"].sum() == 59 and truth["fish"][synsets.index("n01440764")]
+
+
+@pytest.mark.parametrize("separator", [";", "\t", '","'])
+def test_labels_saved_by_a_spreadsheet_read_the_same(whole, separator):
+    path, before = whole / "LOC_val_solution.csv", imagenet(whole).test
+    path.write_text((path.read_text() + ",\n").replace(",", separator).replace("ImageId", "imageid"))
+    after = imagenet(whole).test
+    assert after.images.identity == before.images.identity and (after.labels == before.labels).all()

@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['IMAGENET_CONCEPTS', 'IMAGENET_HIERARCHY', 'WORDNET_URL', 'WORDNET_SHA256', 'IMAGENET_URL', 'imagenet']
 
-# %% ../../nbs/api/datasets/imagenet.ipynb #3fa47388
-import csv
+# %% ../../nbs/api/datasets/imagenet.ipynb #c905b06c
 import hashlib
 import re
 from collections import Counter, defaultdict
@@ -101,28 +100,31 @@ def _concepts(path: Path, synsets: Sequence[str], allow_download: bool) -> tuple
     truth = {name: np.array([key in above for above in lineages]) for key, name in IMAGENET_CONCEPTS.items()}
     return truth, Count(len(edges), _WORDNET_EDGES, "WordNet edges")
 
-# %% ../../nbs/api/datasets/imagenet.ipynb #d0bf3e91
+# %% ../../nbs/api/datasets/imagenet.ipynb #f07baabc
+_WORD = re.compile(r'[^\s,;"]+')  # whichever separator and quotes a spreadsheet saved
+
+
 def _test_labels(path: Path) -> dict[str, str]:
     "The synset of each official validation image, in the order of their names."
-    (_, header), *lines = [(number, next(csv.reader([line]))) for number, line in read_lines(path)]
-    if [name.strip() for name in header[:2]] != ["ImageId", "PredictionString"]:
+    (_, header), *lines = [(number, _WORD.findall(line)) for number, line in read_lines(path)]
+    if [name.lower() for name in header[:2]] != ["imageid", "predictionstring"]:
         raise damaged(path, "does not start with the header ImageId,PredictionString")
     labels: dict[str, str] = {}
-    for number, fields in lines:
-        image, synset = [*" ".join(fields).split(), "", ""][:2]
+    for number, words in (line for line in lines if line[1]):
+        image, synset = [*words, ""][:2]
         if not _SYNSET.fullmatch(synset) or image in labels:
             raise damaged(path, f"needs a new image and its synset id on line {number}")
         labels[image] = synset
     return dict(sorted(labels.items()))
 
-# %% ../../nbs/api/datasets/imagenet.ipynb #b2766f5e
+# %% ../../nbs/api/datasets/imagenet.ipynb #aa567faa
 def _first_words(path: Path) -> dict[str, str]:
     words = {}
     for number, line in read_lines(path) if path.exists() else ():
-        synset, *names = line.split(maxsplit=1)
+        synset, *names = line.split()
         if not _SYNSET.fullmatch(synset) or not names:
             raise damaged(path, f"needs a synset id and its words on line {number}, not {line[:80]!r}")
-        words[synset] = names[0].partition(",")[0]
+        words[synset] = " ".join(names).partition(",")[0]
     return words
 
 
