@@ -84,7 +84,7 @@ def _choose(values: Array, cutoff: Any, out: Array) -> Array:
         count += np.uint64(values[j] > cutoff)
     return out[:count]
 
-# %% ../../nbs/api/splitting/kernels.ipynb #9d6255f3
+# %% ../../nbs/api/splitting/kernels.ipynb #dba7ea31
 @_compiled
 def _scan(centred: Array, encoder: Array, floor: Any) -> tuple[Array, Array]:
     size = encoder.shape[1]
@@ -100,30 +100,35 @@ def _scan(centred: Array, encoder: Array, floor: Any) -> tuple[Array, Array]:
     return found[:count], maxima
 
 
-def _in_threads(work: Callable[[Array], Any], rows: Tensor, block_size: int) -> Iterator[Any]:
+def _blocks(rows: Tensor, size: int) -> list[Array]:
+    return [block.numpy() for block in rows.contiguous().split(size)]
+
+
+def _in_threads(work: Callable[[Array], Any], blocks: list[Array]) -> Iterator[Any]:
     "`work` on each block of rows, in order, with one round of threads in flight at a time."
-    blocks, threads = (
-        [block.numpy() for block in rows.contiguous().split(block_size)],
-        torch.get_num_threads(),
-    )
-    if min(threads, len(blocks)) == 1:
+    threads = torch.get_num_threads()
+    if min(threads, len(blocks)) <= 1:
         yield from map(work, blocks)
         return
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(blocks), threads):
             yield from pool.map(work, blocks[start : start + threads])
 
-
+# %% ../../nbs/api/splitting/kernels.ipynb #77c58765
 def scan_rows(
     centred: Tensor, encoder: Tensor, floor: Callable[[], float]
 ) -> Iterator[tuple[Tensor, Tensor]]:
     "For each block of rows, its activations above `floor()` and each feature's largest of those."
     weights = encoder.contiguous().numpy()
-    block_size = max(1, 2**22 // weights.shape[1])
-    for values, maxima in _in_threads(
-        lambda rows: _scan(rows, weights, weights.dtype.type(floor())), centred, block_size
-    ):
-        yield torch.from_numpy(values), torch.from_numpy(maxima)
+    blocks = _blocks(centred, max(1, 2**22 // weights.shape[1]))
+
+    def work(rows: Array) -> tuple[Tensor, Tensor]:
+        values, maxima = _scan(rows, weights, weights.dtype.type(floor()))
+        return torch.from_numpy(values), torch.from_numpy(maxima)
+
+    while blocks and not floor():
+        yield work(blocks.pop(0))
+    yield from _in_threads(work, blocks)
 
 # %% ../../nbs/api/splitting/kernels.ipynb #e1332c15
 @_compiled
@@ -145,7 +150,7 @@ def _backward(chosen: Array, activations: Array, decoder: Array, x: Array, grad:
             grads[j, i] += activation_grad * x[i]
         grads[j, 2 * len(x)] += activation_grad
 
-# %% ../../nbs/api/splitting/kernels.ipynb #25e5363f
+# %% ../../nbs/api/splitting/kernels.ipynb #82703bf3
 @_compiled
 def _sum(
     centred: Array, encoder: Array, decoder: Array, n_living: int, cutoff: Any, aux_k: int, aux_weight: Any
@@ -185,4 +190,4 @@ def sum_rows(problem: Problem) -> Sums:
         encoder_grad, decoder_grad, activation_grad = torch.from_numpy(grads).split([width, width, 1], 1)
         return Sums(as_tensor(squares), encoder_grad, decoder_grad, activation_grad[:, 0], as_tensor(total))
 
-    return add_up(_in_threads(work, problem.centred, block_size=1280))
+    return add_up(_in_threads(work, _blocks(problem.centred, 1280)))
