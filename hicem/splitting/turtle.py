@@ -203,7 +203,7 @@ def _silhouette_sum(distance_sums: Array, sizes: Array, own: Array) -> float:
     defined = (sizes[own] > 1) & (larger > 0)
     return float(((nearest - within)[defined] / larger[defined]).sum())
 
-# %% ../../nbs/03_cluster_splitting.ipynb #7cee59c1
+# %% ../../nbs/03_cluster_splitting.ipynb #bc26d2c0
 def silhouettes(
     view: Array,  # (examples, width)
     labellings: Array,  # (runs, examples)
@@ -230,7 +230,7 @@ def silhouettes(
             totals[run] += _silhouette_sum(
                 sums[firsts[run] : firsts[run + 1]], sizes[run], labels[run, block]
             )
-    return totals / len(view)
+    return np.asarray(totals / len(view))
 
 # %% ../../nbs/03_cluster_splitting.ipynb #e5153c9f
 def sweep(

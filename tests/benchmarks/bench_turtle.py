@@ -1,0 +1,78 @@
+"""TURTLE's sweep over 2 to 50 clusters, on two views of 5,000 embeddings of width 16.
+
+Every form is timed over the first few of the 1,000 outer iterations, which all do the same work. The times
+include setting up. The silhouette, which follows the last iteration, is timed apart.
+"""
+
+from copy import deepcopy
+
+import numpy as np
+import torch
+from harness import Result, median_seconds, milliseconds
+from sklearn.metrics import silhouette_score
+
+from hicem.runtime import seeded
+from hicem.splitting.turtle import (
+    Turtle,
+    draw_batches,
+    fit_plain,
+    fit_tuned,
+    silhouettes,
+    soft_labels,
+    stack_views,
+)
+
+ROWS, WIDTH, COUNTS, ITERATIONS = 5000, 16, range(2, 51), 3
+
+
+def plain_sweep(starts, views):
+    models = deepcopy(starts)
+    for model in models:
+        fit_plain(model, views, draw_batches(ROWS, ITERATIONS, seed=0))
+    with torch.no_grad():
+        return [model(views).mean(0) for model in models]
+
+
+def tuned_sweep(starts, views):
+    x, labels = stack_views(views), []
+    for first in range(0, len(starts), 12):  # in the groups that `sweep` uses
+        runs = fit_tuned(starts[first : first + 12], x, draw_batches(ROWS, ITERATIONS, seed=0))
+        labels += soft_labels(runs, x)
+    return labels
+
+
+def measure():
+    with seeded(0):
+        groups = torch.randint(6, (ROWS,))
+        synthetic_views = [torch.randn(6, WIDTH)[groups] + 0.5 * torch.randn(ROWS, WIDTH) for _ in range(2)]
+        starts = [Turtle([WIDTH, WIDTH], count) for count in COUNTS]
+    found = {}
+    seconds = median_seconds(
+        3,
+        tuned=lambda: found.update(tuned=tuned_sweep(starts, synthetic_views)),
+        plain=lambda: found.update(plain=plain_sweep(starts, synthetic_views)),
+    )
+    gaps = torch.cat(found["tuned"], dim=1) - torch.cat(found["plain"], dim=1)
+    assert gaps.abs().mean() < 1e-6, "the two forms did different work"
+    yield Result(
+        "sweep, speed-up over the plain form",
+        seconds["plain"] / seconds["tuned"],
+        "x",
+        at_least=3,
+        detail=f"{milliseconds(seconds, 'tuned', 'plain')}; {ITERATIONS} of 1,000 iterations on each side",
+    )
+
+    view, labellings = synthetic_views[0].numpy(), np.stack([p.argmax(1) for p in found["tuned"][:11]])
+    seconds = median_seconds(
+        1,
+        shared=lambda: found.update(shared=silhouettes(view, labellings)),
+        sklearn=lambda: found.update(sklearn=[silhouette_score(view, labels) for labels in labellings]),
+    )
+    assert np.allclose(found["shared"], found["sklearn"], atol=1e-5), "the two scores differ"
+    yield Result(
+        "silhouettes, speed-up over scikit-learn",
+        seconds["sklearn"] / seconds["shared"],
+        "x",
+        at_least=3,
+        detail=f"{milliseconds(seconds, 'shared', 'sklearn')}; one view, 2 to 12 clusters",
+    )
