@@ -28,7 +28,7 @@ LAYERS = [
     {"archives", "downloads", "hierarchy", "metrics", "progress", "provenance", "runtime", "storage"},
     {"backbones", "datasets", "kitchens", "models", "splitting"},
     {"evaluation", "training"},
-    {"estimator", "explain", "paper", "study"},
+    {"estimator", "explain", "naming", "paper", "study"},
     {"cli"},
 ]
 LAYER_OF = {part: height for height, layer in enumerate(LAYERS) for part in layer}
