@@ -23,9 +23,9 @@ from ..provenance import code_fingerprint
 from ..runtime import pick_device, seeded
 from ..storage import Array, fingerprint
 
-# %% ../../nbs/api/backbones/clip.ipynb #d15d6e75
+# %% ../../nbs/api/backbones/clip.ipynb #1c22a988
 def _load(checkpoint: Checkpoint) -> Any:
-    from open_clip import CLIP
+    from open_clip import CLIP  # type: ignore[import-untyped]
 
     try:
         with seeded(0):  # the initial weights are discarded; drawing them must not disturb the caller
