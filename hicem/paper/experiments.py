@@ -5,18 +5,18 @@
 # %% auto #0
 __all__ = ['Sources', 'Experiment', 'Profile']
 
-# %% ../../nbs/api/paper/experiments.ipynb #1413dba3
+# %% ../../nbs/api/paper/experiments.ipynb #3ac13e7c
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..backbones.base import Backbone
 from ..datasets.base import Dataset
 from .names import Method
 from ..training import TrainingSettings
 
-# %% ../../nbs/api/paper/experiments.ipynb #b20b454f
+# %% ../../nbs/api/paper/experiments.ipynb #e286d428
 @dataclass(frozen=True)
 class Sources:
     "Where a run finds its data and weights."
@@ -25,13 +25,14 @@ class Sources:
     download_data: bool = False
     download_weights: bool = True
     allow_partial: bool = False
+    cub_rule: Literal["vote", "class"] = "vote"  # which of CUB's files gives its attributes
 
     @property
     def models(self) -> Path:
         "Weights kept here, as `owner/model/file`, are used instead of the hub's."
         return self.folder / "models"
 
-# %% ../../nbs/api/paper/experiments.ipynb #f5f0524a
+# %% ../../nbs/api/paper/experiments.ipynb #34712a7a
 @dataclass(frozen=True)
 class Experiment:
     "One dataset, with the methods to run on it and their settings."
@@ -43,6 +44,7 @@ class Experiment:
     feature_scale: float | None = None  # the standard deviation given to each feature; None leaves them raw
     training: TrainingSettings = field(default_factory=TrainingSettings)
     sae: Mapping[str, Any] = field(default_factory=dict)  # arguments of `BatchTopKSAE`
+    clustering: Mapping[str, Any] = field(default_factory=dict)  # arguments of `cluster_side`
     head: str = "linear"
     sides: str = "both"  # or "positive"
     max_seeds: Mapping[Method, int] = field(default_factory=dict)  # for methods too costly to repeat

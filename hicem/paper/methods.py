@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECIPES', 'Recipe']
 
-# %% ../../nbs/api/paper/methods.ipynb #a485d09b
+# %% ../../nbs/api/paper/methods.ipynb #96d11bbf
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,7 +14,15 @@ import numpy as np
 from ..metrics import pairwise_aucs
 from ..models.flat import CBM, CEM
 from ..models.hicem import HiCEM
-from .discovery import Discovery, bank_columns, cem_sides, discover_with_sae
+from .baselines import label_free_cbm, learned_pcbm, pcbm, pcbm_h
+from hicem.paper.discovery import (
+    Discovery,
+    bank_columns,
+    cem_sides,
+    discover_with_clustering,
+    discover_with_sae,
+    one_hot_sides,
+)
 from .names import Method
 from .scoring import Outcome, score_against_bank, score_model
 from .stages import Trial
@@ -33,7 +41,7 @@ def _cbm(trial: Trial) -> Outcome:
 def _cem(trial: Trial) -> Outcome:
     return score_model(trial, trial.fit(CEM))
 
-# %% ../../nbs/api/paper/methods.ipynb #440f8967
+# %% ../../nbs/api/paper/methods.ipynb #a6ab275d
 def _learn(trial: Trial, kind: type[CEM | HiCEM], found: Discovery) -> Outcome:
     outcome = score_model(trial, trial.fit(kind, found.hierarchy, found.labels), found.bank_columns)
     rng = np.random.default_rng(trial.seed)
@@ -49,6 +57,14 @@ def _hicem(trial: Trial) -> Outcome:
 
 def _flat(trial: Trial) -> Outcome:
     return _learn(trial, CEM, discover_with_sae(trial, cem_sides(trial)))
+
+
+def _clustering(trial: Trial) -> Outcome:
+    return _learn(trial, HiCEM, discover_with_clustering(trial))
+
+
+def _one_hot(trial: Trial) -> Outcome:
+    return _learn(trial, HiCEM, discover_with_sae(trial, one_hot_sides(trial.workspace.dataset)))
 
 # %% ../../nbs/api/paper/methods.ipynb #288ef6f1
 def _control(trial: Trial) -> Outcome:
@@ -73,12 +89,13 @@ def _parent(trial: Trial) -> Outcome:
     outcome = score_against_bank(dataset, scores, np.arange(scores.shape[1]))
     return Outcome(outcome.metrics | {"bank_matched": None})
 
-# %% ../../nbs/api/paper/methods.ipynb #1b360a5d
+# %% ../../nbs/api/paper/methods.ipynb #8fd0ef16
 class Recipe(NamedTuple):
     "How a method is run."
 
     run: Callable[[Trial], Outcome]
     roles: tuple[str, ...] = ("main",)  # the backbones that it needs
+    needs_phrases: bool = False
 
 
 RECIPES = {
@@ -90,4 +107,10 @@ RECIPES = {
     Method.CONTROL: Recipe(_control),
     Method.CBM: Recipe(_cbm),
     Method.BLACK_BOX: Recipe(_black_box),
+    Method.LEARNED_PCBM: Recipe(learned_pcbm),
+    Method.PCBM: Recipe(pcbm, needs_phrases=True),
+    Method.PCBM_H: Recipe(pcbm_h, needs_phrases=True),
+    Method.LF_CBM: Recipe(label_free_cbm, ("main", "teacher"), needs_phrases=True),
+    Method.ONE_HOT: Recipe(_one_hot),
+    Method.CLUSTERING: Recipe(_clustering, ("main", "second")),
 }

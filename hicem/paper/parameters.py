@@ -48,7 +48,7 @@ def _flag(argument: str, value: object) -> bool:
 def _method(value: object) -> Method:
     return Method[one_of("method", str(value).lower(), (method.name.lower() for method in Method)).upper()]
 
-# %% ../../nbs/api/paper/parameters.ipynb #344bba83
+# %% ../../nbs/api/paper/parameters.ipynb #9f299de9
 @dataclass(frozen=True)
 class Request:
     "What to run, and where."
@@ -72,6 +72,7 @@ def make_request(
     allow_partial: object = False,  # accept an incomplete copy of a dataset
     head: str = "linear",  # or "mlp"
     sides: str = "both",  # or "positive"
+    cub_rule: str = "vote",  # or "class"
 ) -> Request:
     "Check the parameters of a run."
     chosen = PROFILES[one_of("profile", profile, PROFILES)]
@@ -94,7 +95,8 @@ def make_request(
     if folder.is_file():
         raise ValueError(f"output_dir {folder} is a file. Name a folder.")
     wanted = tuple(Method if methods is None else map(_method, _items("methods", methods)))
-    sources = Sources(data, download_data=download, allow_partial=allow_partial)
+    by_vote = one_of("cub_rule", cub_rule, ["vote", "class"]) == "vote"
+    sources = Sources(data, download, allow_partial=allow_partial, cub_rule="vote" if by_vote else "class")
     return Request(chosen, sources, folder.resolve(), pick_device(device), wanted)
 
 # %% ../../nbs/api/paper/parameters.ipynb #e4a07459

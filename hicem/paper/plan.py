@@ -5,14 +5,16 @@
 # %% auto #0
 __all__ = ['Job', 'Plan', 'describe', 'make_plan']
 
-# %% ../../nbs/api/paper/plan.ipynb #dd9ce303
+# %% ../../nbs/api/paper/plan.ipynb #4b9c4615
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..backbones.features import shard_paths
+from ..datasets.phrases import load_phrases
 from ..downloads import MissingData
 from ..hierarchy import hierarchy_to_json
 from .experiments import Experiment, Sources
@@ -25,7 +27,7 @@ from ..progress import say
 from ..provenance import code_fingerprint, library_versions
 from ..storage import UnreadableFile, fingerprint
 
-# %% ../../nbs/api/paper/plan.ipynb #47939388
+# %% ../../nbs/api/paper/plan.ipynb #b6e3ac0d
 class Job(NamedTuple):
     "One record to make or to reuse."
 
@@ -44,27 +46,30 @@ def _setup(profile: str, workspace: Workspace, method: Method) -> dict[str, Any]
         for name, value in [("head", experiment.head), ("sides", experiment.sides)]
         if value not in ("linear", "both")
     ]
-    settings = {name: getattr(experiment, name) for name in ("feature_scale", "head", "sides")}
+    settings = {
+        name: getattr(experiment, name) for name in ("feature_scale", "head", "sides", "sae", "clustering")
+    }
     return {
         "profile": profile,
         "source": dataset.source,
         "coverage": dataset.coverage,
         "sizes": {name: len(split.labels) for name, split in dataset.splits.items()},
         "backbones": {role: workspace.backbones[role].name for role in RECIPES[method].roles},
-        "settings": settings | {"training": asdict(experiment.training), "sae": dict(experiment.sae)},
+        "settings": settings | {"training": asdict(experiment.training)},
         "departures": "; ".join(filter(None, [experiment.departures, *options])),
         "device": workspace.device.type,
         "versions": library_versions(),
     }
 
-# %% ../../nbs/api/paper/plan.ipynb #8ded1c3d
+# %% ../../nbs/api/paper/plan.ipynb #6301bf0e
 def _jobs(request: Request, workspace: Workspace, method: Method) -> list[Job]:
     dataset, setup, jobs = workspace.dataset, _setup(request.profile.name, workspace, method), []
     inputs = fingerprint(
         [[split.labels, split.concepts, split.bank] for split in dataset.splits.values()],
         [hierarchy_to_json(dataset.hierarchy), dataset.classes],
         [workspace.features_identity(role) for role in RECIPES[method].roles],
-        [setup, method, code_fingerprint("hicem.paper.methods")],
+        workspace.phrases if RECIPES[method].needs_phrases else None,
+        [setup, method, dict(dataset.class_attributes), code_fingerprint("hicem.paper.methods")],
     )
     for seed in request.profile.seeds[: workspace.experiment.max_seeds.get(method)]:
         key, finished = fingerprint(inputs, seed), None
@@ -74,7 +79,7 @@ def _jobs(request: Request, workspace: Workspace, method: Method) -> list[Job]:
         jobs.append(Job(workspace, method, seed, setup, key, finished))
     return jobs
 
-# %% ../../nbs/api/paper/plan.ipynb #7a5f5ee0
+# %% ../../nbs/api/paper/plan.ipynb #8b51bed6
 @dataclass
 class Plan:
     "A run, before it starts."
@@ -106,6 +111,11 @@ def _add(plan: Plan, experiment: Experiment, sources: Sources) -> None:
         except MissingData as error:
             plan.leave_out(name, [method for method in methods if role in RECIPES[method].roles], error)
     workspace = Workspace(experiment, dataset, backbones, request.folder / "cache", request.device)
+    if textual := [m for m in methods if RECIPES[m].needs_phrases and (name, m) not in plan.not_run]:
+        try:
+            workspace.phrases = load_phrases(dataset, sources.folder, allow_download=sources.download_data)
+        except MissingData as error:
+            plan.leave_out(name, textual, error)
     jobs = [
         job
         for method in methods
@@ -121,7 +131,7 @@ def _survey(request: Request, sources: Sources) -> Plan:
         _add(plan, experiment, sources)
     return plan
 
-# %% ../../nbs/api/paper/plan.ipynb #dfad2ab9
+# %% ../../nbs/api/paper/plan.ipynb #042c78e3
 def _dataset_lines(jobs: list[Job]) -> list[str]:
     space, pending = jobs[0].workspace, [job for job in jobs if not job.finished]
     dataset, lines = space.dataset, []
@@ -143,21 +153,29 @@ def _dataset_lines(jobs: list[Job]) -> list[str]:
     ]
 
 
+def _skipped_lines(request: Request) -> list[str]:
+    datasets = defaultdict(list)
+    for dataset, reason in request.profile.absent.items():
+        datasets["everything", reason].append(dataset)
+    for experiment in request.profile.experiments:
+        skipped = {m: why for m, why in experiment.skipped.items() if m in request.methods}
+        for reason in dict.fromkeys(skipped.values()):
+            methods = [method for method in skipped if skipped[method] == reason]
+            datasets[", ".join(methods) if len(methods) < 5 else f"{len(methods)} methods", reason].append(
+                experiment.dataset
+            )
+    return [f"  Not run on {', '.join(names)}: {what} ({why})" for (what, why), names in datasets.items()]
+
+
 def describe(plan: Plan) -> str:
     "The plan in words."
-    profile, by_dataset, skipped = plan.request.profile, defaultdict(list), defaultdict(list)
-    for job in plan.jobs:
-        by_dataset[job.workspace.dataset.name].append(job)
-    for dataset, reason in profile.absent.items():
-        skipped[reason].append(dataset)
-    for method, reason in dict.fromkeys(item for e in profile.experiments for item in e.skipped.items()):
-        skipped[reason].append(method)
+    request = plan.request
     lines = [
-        f"Plan: {profile.name} profile, seeds {', '.join(map(str, profile.seeds))}, on {plan.request.device}"
+        f"Plan: {request.profile.name} profile, seeds {list(request.profile.seeds)}, on {request.device}"
     ]
-    lines += [line for jobs in by_dataset.values() for line in _dataset_lines(jobs)]
-    lines += [f"  Not run ({reason}): {', '.join(names)}" for reason, names in skipped.items()]
-    return "\n".join(lines + [f"  Missing for {message}" for message in plan.missing])
+    for _, jobs in groupby(plan.jobs, key=lambda job: job.workspace.dataset.name):
+        lines += _dataset_lines(list(jobs))
+    return "\n".join(lines + _skipped_lines(request) + [f"  Missing for {what}" for what in plan.missing])
 
 # %% ../../nbs/api/paper/plan.ipynb #9dab8445
 def make_plan(request: Request) -> Plan:

@@ -5,46 +5,156 @@
 # %% auto #0
 __all__ = ['PROFILES']
 
-# %% ../../nbs/api/paper/profiles.ipynb #70e7db29
-from collections.abc import Callable
+# %% ../../nbs/api/paper/profiles.ipynb #7c228e91
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 from ..backbones.base import Backbone
+from ..backbones.clip import clip
+from ..backbones.dinov2 import dinov2
 from ..backbones.resnet import resnet18, tiny
-from ..datasets.base import Sizes
+from ..datasets.awa2 import awa2
+from ..datasets.base import Dataset, Sizes
+from ..datasets.cub import cub
+from ..datasets.imagenet import imagenet
 from ..datasets.mnist_add import bundled_digits, mnist_add, official_digits
 from ..datasets.shapes import shapes
 from .experiments import Experiment, Profile, Sources
+from .names import Method
 from ..training import TrainingSettings
 
-# %% ../../nbs/api/paper/profiles.ipynb #2bdbe8a2
-def _resnet(layer: int, cells: int, size: int = 112) -> Callable[[Sources], Backbone]:
-    return lambda s: resnet18(layer, cells, size, s.models, allow_download=s.download_weights)
+# %% ../../nbs/api/paper/profiles.ipynb #6dda159c
+def _backbone(make: Callable[..., Backbone], *arguments: Any) -> Callable[[Sources], Backbone]:
+    return lambda s: make(*arguments, models_folder=s.models, allow_download=s.download_weights)
 
+
+def _official_mnist_add(sources: Sources) -> Dataset:
+    return mnist_add(official_digits(sources.folder / "mnist", allow_download=sources.download_data), Sizes())
+
+
+def _permissions(sources: Sources) -> dict[str, bool]:
+    return {"allow_download": sources.download_data, "allow_partial": sources.allow_partial}
+
+
+def _skipping(experiment: Experiment, methods: Iterable[Method], reason: str) -> Experiment:
+    "`experiment` without `methods`. A reason given earlier stands."
+    return replace(experiment, skipped={**dict.fromkeys(methods, reason), **experiment.skipped})
+
+# %% ../../nbs/api/paper/profiles.ipynb #5b4db492
+_PAPER_BACKBONES = {
+    "main": _backbone(clip, "ViT-L/14"),
+    "second": _backbone(dinov2, "giant", 224),  # clustering's other view
+    "teacher": _backbone(clip, "ViT-B/16"),  # LF-CBM's
+}
+_BALANCED = TrainingSettings(balance_concepts=True)
+_NO_ONE_HOT = {Method.ONE_HOT: "the paper's ablation is on MNIST-ADD only"}
 
 _MNIST_ADD = Experiment(
     "MNIST-ADD",
-    lambda s: mnist_add(official_digits(s.folder / "mnist", allow_download=s.download_data), Sizes()),
-    {"main": _resnet(2, 3)},
-    feature_scale=0.3,
-    training=TrainingSettings(balance_classes=True, balance_concepts=True),
-    sae=dict(dict_size=2048, learning_rate=1e-3, aux_weight=0.0),
+    _official_mnist_add,
+    _PAPER_BACKBONES,
+    {Method.LF_CBM: "the paper found that it fails here, and gives no phrases for it"},
+    training=replace(_BALANCED, balance_classes=True),
 )
-_SHAPES = replace(_MNIST_ADD, dataset="SHAPES", load=lambda s: shapes(Sizes()), training=TrainingSettings())
+_SHAPES = Experiment("SHAPES", lambda s: shapes(Sizes()), _PAPER_BACKBONES, _NO_ONE_HOT)
+_CUB = Experiment(
+    "CUB",
+    lambda s: cub(s.folder / "cub", rule=s.cub_rule, **_permissions(s)),
+    _PAPER_BACKBONES,
+    _NO_ONE_HOT,
+    training=_BALANCED,
+)
+_AWA2 = Experiment(
+    "AwA2",
+    lambda s: awa2(s.folder / "awa2", **_permissions(s)),
+    _PAPER_BACKBONES,
+    _NO_ONE_HOT,
+    clustering={"max_clusters": 13},
+)
+_IMAGENET = Experiment(
+    "ImageNet",
+    lambda s: imagenet(s.folder / "imagenet", **_permissions(s)),
+    _PAPER_BACKBONES,
+    {
+        m: "the paper does not run it here"
+        for m in Method
+        if m not in (Method.BLACK_BOX, Method.CBM, Method.CEM)
+    }
+    | {Method.HICEM: "there is no concept bank, and hicem cannot yet choose sub-concepts without one"},
+    training=TrainingSettings(max_epochs=50),
+    max_seeds=dict.fromkeys(Method, 1),
+)
+_NO_KITCHENS = {"PseudoKitchens": "hicem cannot yet render or read this dataset"}
+_PAPER = Profile("paper", (_MNIST_ADD, _SHAPES, _CUB, _AWA2, _IMAGENET), absent=_NO_KITCHENS)
+
+# %% ../../nbs/api/paper/profiles.ipynb #c3b6b70d
+_GRIDS = {"main": _backbone(resnet18, 2, 3, 112), "second": _backbone(resnet18, 3, 2, 112)}
+_PHOTOGRAPHS = {"main": _backbone(dinov2, "small", 168), "second": _backbone(resnet18, 4, 1, 168)}
+_NEED_CLIP = (Method.LF_CBM, Method.PCBM, Method.PCBM_H)
 
 
-def _smoke(experiment: Experiment) -> Experiment:
-    sizes = Sizes(300, 60, 100)
-    return replace(
+def _on_a_cpu(experiment: Experiment, **changes: Any) -> Experiment:
+    smaller = replace(
         experiment,
-        load=lambda s: shapes(sizes) if experiment is _SHAPES else mnist_add(bundled_digits(), sizes),
-        backbones={"main": lambda s: tiny(8)},
-        training=replace(experiment.training, max_epochs=10, learning_rate=0.01),
-        sae=dict(dict_size=64, k=4, epochs=10),
+        feature_scale=0.3,
+        sae={"dict_size": 2048, "learning_rate": 1e-3, "aux_weight": 0.0},
+        clustering={"max_clusters": 12},
+        departures="SAE of 2,048 features at rate 0.001 without the auxiliary loss; at most 12 clusters",
+    )
+    return _skipping(
+        replace(smaller, **changes), _NEED_CLIP, "it needs CLIP, which only the paper profile uses"
     )
 
 
+_FULL = Profile(
+    "full",
+    (
+        _on_a_cpu(_MNIST_ADD, backbones=_GRIDS),
+        _on_a_cpu(_SHAPES, backbones=_GRIDS),
+        _on_a_cpu(_CUB, backbones=_PHOTOGRAPHS, max_seeds={Method.CLUSTERING: 1}),
+        _on_a_cpu(_AWA2, backbones=_PHOTOGRAPHS),
+        _on_a_cpu(_IMAGENET, backbones={"main": _backbone(dinov2, "small", 112)}, departures=""),
+    ),
+    absent=_NO_KITCHENS,
+)
+
+# %% ../../nbs/api/paper/profiles.ipynb #19d04e43
+def _reduced(sizes: Sizes, epochs: int, rate: float, **changes: Any) -> tuple[Experiment, Experiment]:
+    loaders = [lambda s: mnist_add(bundled_digits(), sizes), lambda s: shapes(sizes)]
+    digits, polygons = (
+        replace(e, load=load, training=replace(e.training, max_epochs=epochs, learning_rate=rate), **changes)
+        for e, load in zip(_FULL.experiments, loaders, strict=False)
+    )
+    return (
+        replace(digits, max_seeds={Method.CLUSTERING: 1}),
+        _skipping(polygons, [Method.CLUSTERING], "clustering is slow, and is left to the full profile"),
+    )
+
+
+_NO_DOWNLOADS = (
+    dict.fromkeys(["CUB", "AwA2", "ImageNet"], "it needs a download; use the full profile") | _NO_KITCHENS
+)
+_QUICK = _reduced(
+    Sizes(4000, 500, 1500),
+    epochs=40,
+    rate=4e-3,
+    sae={"dict_size": 1024, "epochs": 100, "learning_rate": 3e-3, "aux_weight": 0.0},
+    clustering={"max_clusters": 8},
+    departures="short training; SAE of 1,024 features, 100 epochs, no auxiliary loss; at most 8 clusters",
+)
+_SMOKE = _reduced(
+    Sizes(300, 60, 100),
+    epochs=5,
+    rate=0.02,
+    backbones={"main": lambda s: tiny(8), "second": lambda s: tiny(6)},
+    sae={"dict_size": 64, "k": 4, "epochs": 5},
+    clustering={"max_clusters": 3, "iterations": 20},
+    departures="everything is miniature",
+)
 PROFILES = {
-    "smoke": Profile("smoke", (_smoke(_MNIST_ADD), _smoke(_SHAPES)), (0, 1)),
-    "full": Profile("full", (_MNIST_ADD, _SHAPES)),
+    "smoke": Profile("smoke", _SMOKE, (0, 1), _NO_DOWNLOADS),
+    "quick": Profile("quick", _QUICK, absent=_NO_DOWNLOADS),
+    "full": _FULL,
+    "paper": _PAPER,
 }

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Workspace', 'Trial']
 
-# %% ../../nbs/api/paper/stages.ipynb #890eacc4
+# %% ../../nbs/api/paper/stages.ipynb #793c46c4
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -20,6 +20,7 @@ from torch import Tensor
 from ..backbones.base import Backbone
 from ..backbones.features import cached_features, features_key
 from ..datasets.base import Dataset
+from ..datasets.phrases import Phrases
 from ..hierarchy import Hierarchy, hierarchy_to_json, top_level
 from ..models.base import ConceptModel
 from ..models.flat import CBM, CEM
@@ -30,7 +31,7 @@ from ..runtime import seeded
 from ..storage import Array, UnreadableFile, fingerprint, load_arrays, save_arrays
 from ..training import Examples, train
 
-# %% ../../nbs/api/paper/stages.ipynb #76a62e5a
+# %% ../../nbs/api/paper/stages.ipynb #78699c01
 @dataclass
 class Workspace:
     "One dataset with its backbones, and the cache of what is computed from them."
@@ -40,6 +41,7 @@ class Workspace:
     backbones: Mapping[str, Backbone]  # by role
     cache: Path
     device: torch.device
+    phrases: Phrases | None = None  # for the baselines whose concepts are text
     _features: dict[str, dict[str, Tensor]] = field(default_factory=dict, repr=False)
 
     def stage(self, inputs: object, compute: Callable[[], Mapping[str, Array]]) -> dict[str, Array]:

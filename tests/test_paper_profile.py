@@ -1,0 +1,95 @@
+"""The paper profile's whole path, on synthetic miniatures of the official layouts and stand-in backbones."""
+
+from dataclasses import replace
+
+import pytest
+from synthetic_layouts import write_awa2, write_cub, write_imagenet
+from tiny_clip import CAPTIONS, write_tiny_models
+
+from hicem.datasets.base import Sizes
+from hicem.datasets.mnist_add import bundled_digits, mnist_add
+from hicem.datasets.phrases import CUB_PHRASE_ATTRIBUTES
+from hicem.datasets.shapes import shapes
+from hicem.downloads import MissingData
+from hicem.paper.curves import curves_figure
+from hicem.paper.names import Method
+from hicem.paper.parameters import make_request
+from hicem.paper.plan import describe, make_plan
+from hicem.paper.runner import run_plan
+from hicem.paper.tables import results_table
+
+# MNIST's files are checked against their digests, so they have no miniature.
+GENERATED = {
+    "MNIST-ADD": lambda _: mnist_add(bundled_digits(), Sizes(120, 30, 40)),
+    "SHAPES": lambda _: shapes(Sizes(200, 40, 60)),
+}
+
+
+def shortened(experiment):
+    return replace(
+        experiment,
+        load=GENERATED.get(experiment.dataset, experiment.load),
+        training=replace(experiment.training, max_epochs=15, learning_rate=0.02),
+        sae={"dict_size": 32, "k": 4, "epochs": 2},
+        clustering={"max_clusters": 3, "iterations": 5},
+    )
+
+
+def paper_request(data, output, **parameters):
+    request = make_request("paper", seeds=0, device="cpu", data_dir=data, output_dir=output, **parameters)
+    profile = replace(request.profile, experiments=tuple(map(shortened, request.profile.experiments)))
+    return replace(request, profile=profile, sources=replace(request.sources, download_weights=False))
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("synthetic")
+    write_cub(folder / "cub")
+    write_awa2(folder / "awa2")
+    write_imagenet(folder / "imagenet")
+    write_tiny_models(folder / "models")
+    (folder / "cub_filtered.txt").write_text("\n".join([*CUB_PHRASE_ATTRIBUTES, *CAPTIONS]))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def results(data, tmp_path_factory):
+    return run_plan(make_plan(paper_request(data, tmp_path_factory.mktemp("run"), allow_partial=True)))
+
+
+def test_every_method_that_the_paper_reports_has_a_record(results):
+    cells = results_table(results, 3).numbers.dropna(subset="reported_mean")
+    absent = {(c.dataset, c.method) for c in cells.itertuples() if not results.of(c.dataset, c.method)}
+    assert {cell for cell in absent if cell[0] != "PseudoKitchens"} == {
+        ("ImageNet", Method.LF_CBM),  # the paper quotes it
+        ("ImageNet", Method.HICEM),
+    }
+    assert all(results.of(dataset, Method.CLUSTERING) for dataset in ("MNIST-ADD", "SHAPES", "CUB", "AwA2"))
+    assert results.of("MNIST-ADD", Method.ONE_HOT)
+
+
+@pytest.mark.parametrize("dataset", ["CUB", "AwA2", "ImageNet"])
+def test_images_reach_the_models_with_their_own_labels(results, dataset):
+    assert results.summary(dataset, Method.CEM, "task_accuracy").mean > 2 / 6
+
+
+def test_tables_and_figures_own_up_to_partial_data_and_stand_in_backbones(results):
+    notes = "\n".join(results_table(results, 3).notes)
+    assert "6 of 200 classes" in notes and "Stand-in model" in notes
+    (axes, _) = curves_figure(results, 14).axes
+    assert "partial" in axes.get_title() and len(axes.lines[-1].get_xdata()) == 56
+
+
+def test_a_partial_copy_is_an_error_unless_allowed(data, tmp_path):
+    with pytest.raises(ValueError, match="allow_partial"):
+        make_plan(paper_request(data, tmp_path, datasets="AwA2"))
+
+
+def test_the_plan_says_what_is_missing_and_how_to_get_it(data, tmp_path):
+    (tmp_path / "models").symlink_to(data / "models")
+    plan = make_plan(paper_request(tmp_path, tmp_path / "run", datasets="SHAPES,CUB"))
+    assert "CUB_200_2011.tgz" in describe(plan) and "0% cached" in describe(plan)
+    assert {job.workspace.dataset.name for job in plan.jobs} == {"SHAPES"}
+    assert not (tmp_path / "run").exists()
+    with pytest.raises(MissingData, match="Nothing can run"):
+        make_plan(paper_request(tmp_path, tmp_path / "run", datasets="CUB"))
