@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CLIP_REPOSITORIES', 'ClipBackbone', 'clip']
 
-# %% ../../nbs/api/backbones/clip.ipynb #7e4a9de8
+# %% ../../nbs/api/backbones/clip.ipynb #a9fd7166
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -16,7 +16,7 @@ import torch
 from safetensors.torch import load_file
 
 from .base import Backbone, Preprocessing
-from .dinov2 import Checkpoint, find_checkpoint
+from .checkpoints import Checkpoint, find_checkpoint
 from ..downloads import MissingData
 from ..progress import progress
 from ..provenance import code_fingerprint

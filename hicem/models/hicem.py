@@ -68,7 +68,19 @@ def loop_forward(
     probs = torch.cat([own_probs[column] for column in range(len(hierarchy))], 1)
     return Prediction(head(embeddings.flatten(1)), probs, embeddings)
 
-# %% ../../nbs/01_hicem.ipynb #29938b81
+# %% ../../nbs/01_hicem.ipynb #abad5350
+def _spread(owners: Tensor, rows: Tensor) -> Tensor:
+    "`owners @ rows`, where each row of `owners` holds a single 1."
+    return rows.index_select(0, owners.argmax(1)) if rows.is_cpu else torch.tensordot(owners, rows, dims=1)
+
+
+def _collect(totals: Tensor, owners: Tensor, rows: Tensor) -> Tensor:
+    "Adds `owners.T @ rows` to `totals`, in place."
+    if rows.is_cpu:
+        return totals.index_add_(0, owners.argmax(1), rows)
+    return totals.add_(torch.tensordot(owners.T, rows, dims=1))
+
+# %% ../../nbs/01_hicem.ipynb #45b0020c
 class _Link(nn.Module):
     "Generates a level's preliminary embeddings, and folds its concepts back into their parents' sides."
 
@@ -81,8 +93,8 @@ class _Link(nn.Module):
     def __init__(self, hierarchy: Hierarchy, above: list[Side], sides: list[Side], width: int) -> None:
         super().__init__()
         layers = [nn.Linear(width, width) for _ in sides]  # for PyTorch's default initialisation
-        self.weight = nn.Parameter(torch.stack([layer.weight.detach().T for layer in layers]))
-        self.bias = nn.Parameter(torch.stack([layer.bias.detach()[None] for layer in layers]))
+        self.weight = nn.Parameter(torch.stack([layer.weight.detach() for layer in layers]))
+        self.bias = nn.Parameter(torch.stack([layer.bias.detach()[:, None] for layer in layers]))
         row_above = {side: row for row, side in enumerate(above)}
         source = torch.eye(len(above))[[row_above[hierarchy.side_of(side.concept)] for side in sides]]
         members = source[[side.positive for side in sides]].T.contiguous()
@@ -95,19 +107,16 @@ class _Link(nn.Module):
             self.register_buffer(name, tensor, persistent=False)
 
     def generate(self, above: Tensor) -> Tensor:
-        inputs = (self.source @ above.flatten(1)).unflatten(1, above.shape[1:])
-        return F.leaky_relu(torch.baddbmm(self.bias, inputs, self.weight))
+        return F.leaky_relu(torch.baddbmm(self.bias, self.weight, _spread(self.source, above)), inplace=True)
 
     def fold_probs(self, probs: Tensor, scores_above: Tensor) -> Tensor:
         grouped = (self.slots @ probs).unflatten(0, self.padding.shape[:2])
         return torch.addcmul(soft_maximum(grouped, 1, self.padding), self.childless, scores_above)
 
     def fold_embeddings(self, embeddings: Tensor, above: Tensor) -> Tensor:
-        return torch.addmm(self.childless * above.flatten(1), self.members, embeddings.flatten(1)).view_as(
-            above
-        )
+        return _collect(self.childless[..., None] * above, self.members.T, embeddings)
 
-# %% ../../nbs/01_hicem.ipynb #672e0eaf
+# %% ../../nbs/01_hicem.ipynb #6679875b
 class _Join(nn.Module):
     "Combines the sides of one level's concepts."
 
@@ -127,13 +136,13 @@ class _Join(nn.Module):
 
     def embeddings(self, probs: Tensor, side_embeddings: Tensor) -> Tensor:
         if not self.sizes[1]:
-            return probs[..., None] * side_embeddings
+            return probs[:, None] * side_embeddings
         positive, negative = side_embeddings.split(self.sizes)
         if self.sizes[0] != self.sizes[1]:
             negative = (self.negatives @ negative.flatten(1)).view_as(positive)
-        return torch.lerp(negative, positive, probs[..., None])
+        return torch.lerp(negative, positive, probs[:, None])
 
-# %% ../../nbs/01_hicem.ipynb #5d0ef054
+# %% ../../nbs/01_hicem.ipynb #eba53886
 class HiCEM(ConceptModel):
     "A hierarchical concept embedding model."
 
@@ -158,11 +167,12 @@ class HiCEM(ConceptModel):
         self.links, self.joins = nn.ModuleList(self._links), nn.ModuleList(self._joins)
 
     def encode(self, features: Tensor) -> list[Tensor]:
-        top = F.leaky_relu(self.generators(features)).unflatten(1, (-1, self.embedding_size))
-        preliminary = [top.transpose(0, 1).contiguous()]
+        top = torch.addmm(self.generators.bias[:, None], self.generators.weight, features.T)
+        preliminary = [F.leaky_relu(top, inplace=True).unflatten(0, (-1, self.embedding_size))]
         for link in self._links:
             preliminary.append(link.generate(preliminary[-1]))
-        return preliminary + [self.scorer(level).squeeze(2).sigmoid() for level in preliminary]
+        scores = [torch.bmm(self.scorer.weight.expand(len(level), 1, -1), level) for level in preliminary]
+        return preliminary + [(score.squeeze(1) + self.scorer.bias).sigmoid() for score in scores]
 
     def _probs(self, scores: list[Tensor], resolved: Tensor | None) -> list[Tensor]:
         "Each level's (concepts, examples) probabilities, worked out from the leaves up."
@@ -182,17 +192,17 @@ class HiCEM(ConceptModel):
         for depth, link in reversed(list(enumerate(self._links))):
             side_embeddings = link.fold_embeddings(embeddings, preliminary[depth])
             embeddings = self._joins[depth].embeddings(used[depth], side_embeddings)
-        embeddings = embeddings.transpose(0, 1)
+        embeddings = embeddings.permute(2, 0, 1)
         return Prediction(self.head(embeddings.flatten(1)), torch.cat(own).T, embeddings)
 
-# %% ../../nbs/01_hicem.ipynb #4f4338be
+# %% ../../nbs/01_hicem.ipynb #3516f09a
 def as_loop(model: HiCEM, features: Tensor, marks: Tensor) -> Prediction:
     "What `model` predicts, computed by `loop_forward`."
     weights = [*model.generators.weight.split(model.embedding_size)]
     biases = [*model.generators.bias.split(model.embedding_size)]
     for link in model._links:
-        weights += link.weight.mT.unbind()
-        biases += link.bias.squeeze(1).unbind()
+        weights += link.weight.unbind()
+        biases += link.bias.squeeze(2).unbind()
     sides = [side for level in sides_by_level(model.hierarchy) for side in level]
     generators = dict(zip(sides, zip(weights, biases, strict=True), strict=True))
     return loop_forward(

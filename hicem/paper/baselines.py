@@ -71,7 +71,7 @@ def _fit_label_free(trial: Trial, features: dict[str, Array]) -> LabelFreeCBM:
     inputs = [_inputs(space, "hicem.models.label_free"), space.features_identity("teacher"), text, trial.seed]
     return LabelFreeCBM(**space.stage(["LF-CBM", inputs], fit))
 
-# %% ../../nbs/api/paper/baselines.ipynb #a432c229
+# %% ../../nbs/api/paper/baselines.ipynb #214d93ee
 def label_free_cbm(trial: Trial) -> Outcome:
     "The Label-free CBM. Needs the roles main and teacher."
     space, phrases = trial.workspace, _phrases(trial.workspace)
@@ -80,7 +80,7 @@ def label_free_cbm(trial: Trial) -> Outcome:
         model = _fit_label_free(trial, features)
     except NoConceptSurvives as failure:
         say(f"    The Label-free CBM failed. {failure}")
-        return Outcome({"task_accuracy": None, "discovered_concept_auc": None})
+        return Outcome({"task_accuracy": None, "discovered_concept_auc": None}, failure=str(failure))
     kept, scores = [phrases.label_free[n] for n in model.kept], model.concept_scores(features["test"])
     truth = np.zeros(scores.shape, dtype=bool)  # a phrase without a truth stays constant, and so has no AUC
     for column, phrase in enumerate(kept):

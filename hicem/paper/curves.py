@@ -19,14 +19,12 @@ from .records import Record, Results
 from .style import PALETTE, new_figure, paper_style
 from ..storage import Array
 
-# %% ../../nbs/api/paper/curves.ipynb #20bed338
+# %% ../../nbs/api/paper/curves.ipynb #6f7145b1
 def accuracy_changes(records: Sequence[Record], kind: str) -> Array:
     "The (seeds, points) change in accuracy, in percentage points, as `kind` concepts are corrected."
     curves = [np.array(record.curves[kind]) for record in records]
     longest = max(map(len, curves))
-    return 100 * np.stack(
-        [np.pad(curve - curve[0], (0, longest - len(curve)), mode="edge") for curve in curves]
-    )
+    return np.stack([np.pad(100 * (curve - curve[0]), (0, longest - len(curve)), "edge") for curve in curves])
 
 # %% ../../nbs/api/paper/curves.ipynb #d803493c
 _LOOKS = {

@@ -25,7 +25,7 @@ from ..splitting.turtle import cluster_side
 from ..storage import Array
 from ..training import predict
 
-# %% ../../nbs/api/paper/discovery.ipynb #d9491dd4
+# %% ../../nbs/api/paper/discovery.ipynb #ce35bba7
 class Discovery(NamedTuple):
     "The kept sub-concepts, in the column order of `hierarchy`."
 
@@ -37,7 +37,7 @@ class Discovery(NamedTuple):
 
 def bank_columns(hierarchy: Hierarchy, side: Side) -> Array:
     "The columns of the bank that hang from `side`."
-    return np.array(hierarchy.children(side), dtype=int) - hierarchy.n_top
+    return np.array([column - hierarchy.n_top for column in hierarchy.children(side)], dtype=int)
 
 # %% ../../nbs/api/paper/discovery.ipynb #7865edaf
 _Matcher = Callable[[Candidates, Array], list[Match]]

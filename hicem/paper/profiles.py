@@ -88,9 +88,9 @@ _IMAGENET = Experiment(
 _NO_KITCHENS = {"PseudoKitchens": "hicem cannot yet render or read this dataset"}
 _PAPER = Profile("paper", (_MNIST_ADD, _SHAPES, _CUB, _AWA2, _IMAGENET), absent=_NO_KITCHENS)
 
-# %% ../../nbs/api/paper/profiles.ipynb #c3b6b70d
+# %% ../../nbs/api/paper/profiles.ipynb #7824dfa7
 _GRIDS = {"main": _backbone(resnet18, 2, 3, 112), "second": _backbone(resnet18, 3, 2, 112)}
-_PHOTOGRAPHS = {"main": _backbone(dinov2, "small", 168), "second": _backbone(resnet18, 4, 1, 168)}
+_PHOTOGRAPHS = {"main": _backbone(dinov2, "small", 112), "second": _backbone(resnet18, 4, 1, 112)}
 _NEED_CLIP = (Method.LF_CBM, Method.PCBM, Method.PCBM_H)
 
 
@@ -114,7 +114,7 @@ _FULL = Profile(
         _on_a_cpu(_SHAPES, backbones=_GRIDS),
         _on_a_cpu(_CUB, backbones=_PHOTOGRAPHS, max_seeds={Method.CLUSTERING: 1}),
         _on_a_cpu(_AWA2, backbones=_PHOTOGRAPHS),
-        _on_a_cpu(_IMAGENET, backbones={"main": _backbone(dinov2, "small", 112)}, departures=""),
+        _on_a_cpu(_IMAGENET, backbones=_PHOTOGRAPHS, departures=""),
     ),
     absent=_NO_KITCHENS,
 )

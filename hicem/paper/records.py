@@ -17,7 +17,7 @@ import numpy as np
 from .names import method_of
 from ..storage import UnreadableFile, load_json, save_json
 
-# %% ../../nbs/api/paper/records.ipynb #836d3afa
+# %% ../../nbs/api/paper/records.ipynb #c028d668
 @dataclass(frozen=True)
 class Record:
     "One method on one dataset with one seed."
@@ -28,6 +28,7 @@ class Record:
     metrics: dict[str, float | None]  # None where the test set leaves a metric undefined
     curves: dict[str, list[float]] = field(default_factory=dict)  # accuracy after 0, 1, 2… corrections
     sub_concepts: list[dict[str, Any]] = field(default_factory=list)  # each one's match and scores
+    failure: str = ""  # why the method gave no result, if it gave none
     setup: dict[str, Any] = field(default_factory=dict)  # profile, data, backbones, settings, versions
     key: str = ""  # a digest of everything that the result depends on
 
@@ -51,7 +52,7 @@ def load_record(path: Path) -> Record:
     except TypeError as error:
         raise UnreadableFile(f"{path} is damaged ({error}). Restore it or make it again.") from error
 
-# %% ../../nbs/api/paper/records.ipynb #2f905ab2
+# %% ../../nbs/api/paper/records.ipynb #a6501bb5
 class Summary(NamedTuple):
     "One metric over seeds."
 
@@ -84,7 +85,8 @@ class Results:
             return Summary(None, None, 0, f"not run: {self.reason(dataset, row)}")
         values = [value for record in records if (value := record.metrics.get(metric)) is not None]
         if not values:
-            return Summary(None, None, 0, "undefined: there was nothing to score")
+            failure = records[0].failure
+            return Summary(None, None, 0, f"failed: {failure}" if failure else "undefined: nothing to score")
         notes = [records[0].setup.get("coverage", "")]
         if len(values) < len(records):
             notes.append(f"defined for {len(values)} of {len(records)} seeds")

@@ -18,7 +18,7 @@ from .typesetting import csv_text
 from ..progress import say
 from ..storage import write_text
 
-# %% ../../nbs/api/paper/runner.ipynb #8c4efbc4
+# %% ../../nbs/api/paper/runner.ipynb #fe0a369e
 _SHOWN = {"task_accuracy": "accuracy", "discovered_concept_auc": "discovered AUC"}
 
 
@@ -35,7 +35,8 @@ def _make_record(job: Job, counter: str) -> Record:
 
 def run_plan(plan: Plan) -> Results:
     "Make the records that are not finished, then write `run.json` and `results.csv`."
-    folder, records = plan.request.folder, []
+    folder = plan.request.folder
+    records: list[Record] = []
     for _, group in groupby(plan.jobs, key=lambda job: job.workspace.dataset.name):
         for job in group:
             records.append(job.finished or _make_record(job, f"{len(records) + 1}/{len(plan.jobs)}"))

@@ -19,7 +19,7 @@ from .stages import Trial
 from ..storage import Array
 from ..training import predict
 
-# %% ../../nbs/api/paper/scoring.ipynb #43dab3a8
+# %% ../../nbs/api/paper/scoring.ipynb #8b3d8f1d
 @dataclass
 class Outcome:
     "The measured parts of a record."
@@ -27,6 +27,7 @@ class Outcome:
     metrics: dict[str, float | None]
     curves: dict[str, list[float]] = field(default_factory=dict)
     sub_concepts: list[dict[str, Any]] = field(default_factory=list)
+    failure: str = ""
 
 
 def _on_side(dataset: Dataset) -> Array:

@@ -48,7 +48,7 @@ def comparison(results: Results, number: int) -> pd.DataFrame:
     theirs = reported.rename(columns={name: f"reported_{name}" for name in ("mean", "std", "note")})
     return ours.merge(theirs, how="left")
 
-# %% ../../nbs/api/paper/tables.ipynb #4eaf3a6f
+# %% ../../nbs/api/paper/tables.ipynb #43076a03
 class Footnotes:
     "Numbers each distinct remark as it first appears."
 
@@ -60,7 +60,7 @@ class Footnotes:
         return f"{text} [{self._numbers.setdefault(remark, len(self._numbers) + 1)}]" if remark else text
 
     def cell(self, summary: Summary, digits: int = 3) -> str:
-        "A summary as 'mean ± std', 'not run' or 'undefined'."
+        "A summary as 'mean ± std', 'not run', 'failed' or 'undefined'."
         if summary.mean is None:
             status, _, reason = summary.note.partition(": ")
             return self.mark(status, reason)

@@ -5,11 +5,10 @@
 # %% auto #0
 __all__ = ['bank_aucs', 'Match', 'match_bank_to_candidates']
 
-# %% ../../nbs/api/splitting/matching.ipynb #d15482d4
+# %% ../../nbs/api/splitting/matching.ipynb #8953e924
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from .candidates import Candidates
 from ..storage import Array
