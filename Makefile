@@ -3,7 +3,7 @@ Every target first installs the pinned packages into .venv, if they are not ther
 
   make reproduce   run the experiments, and write tables and figures to runs/PROFILE
   make chapters    execute the chapters in order, into runs/PROFILE
-  make publish     replace data/results and figures with the run in runs/PROFILE
+  make publish     merge the run in runs/PROFILE into data/results and figures
   make test        test the notebooks, then run pytest
   make lint        check style, types, and that hicem/ matches the notebooks
   make bench       time the tuned code against its plain forms
@@ -14,10 +14,12 @@ Options, as in: make reproduce PROFILE=full SEEDS=0,1
 
   PROFILE          smoke, quick (the default), full or paper
   DATASETS, SEEDS  comma-separated lists, in place of the profile's
+  METHODS          a list such as cem,hicem, in place of all
   DEVICE           auto, cpu, cuda, cuda:N or mps
   DATA_DIR         the folder that holds the datasets
   DOWNLOAD         yes or no: fetch missing datasets
-  ALLOW_PARTIAL    yes or no: carry on when part of the profile cannot run
+  ALLOW_PARTIAL    yes or no: accept an incomplete copy of a dataset
+  CUB_RULE         vote or class: which of CUB's files gives its attributes
   PYTHON           the Python 3.11 that creates .venv
 endef
 
@@ -25,7 +27,7 @@ PROFILE ?= quick
 PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
 
 # Recipes read the options from the environment, so that spaces and quotes in them stay text.
-OPTIONS := PROFILE DATASETS SEEDS DEVICE DATA_DIR DOWNLOAD ALLOW_PARTIAL PYTHON
+OPTIONS := PROFILE DATASETS SEEDS METHODS DEVICE DATA_DIR DOWNLOAD ALLOW_PARTIAL CUB_RULE PYTHON
 export $(OPTIONS)
 $(foreach name,$(filter-out $(OPTIONS),$(.VARIABLES)),$(if $(findstring command line,$(origin $(name))),\
   $(error There is no option $(name). Choose from: $(OPTIONS))))
@@ -45,7 +47,8 @@ text = $(if $($(2)),-r $(1) "$$$(2)")
 flag = $(if $($(2)),-p $(1) $(if $(filter yes true True 1,$($(2))),True,$(if $(filter no false False 0,$($(2))),False,\
   $(error $(2) must be yes or no, not '$($(2))'))))
 PARAMETERS = -p profile "$$PROFILE" $(call text,datasets,DATASETS) $(call text,seeds,SEEDS) \
-  $(call text,device,DEVICE) $(call text,data_dir,DATA_DIR) \
+  $(call text,methods,METHODS) $(call text,device,DEVICE) $(call text,data_dir,DATA_DIR) \
+  $(call text,cub_rule,CUB_RULE) \
   $(call flag,download,DOWNLOAD) $(call flag,allow_partial,ALLOW_PARTIAL)
 
 .PHONY: help install reproduce chapters publish test lint bench site quarto
