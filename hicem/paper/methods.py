@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['RECIPES', 'Recipe']
 
-# %% ../../nbs/api/paper/methods.ipynb #96d11bbf
+# %% ../../nbs/api/paper/methods.ipynb #33a9a8e1
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from ..metrics import pairwise_aucs
+from ..metrics import defined_mean, pairwise_aucs
 from ..models.flat import CBM, CEM
 from ..models.hicem import HiCEM
 from .baselines import label_free_cbm, learned_pcbm, pcbm, pcbm_h
@@ -24,7 +24,7 @@ from hicem.paper.discovery import (
     one_hot_sides,
 )
 from .names import Method
-from .scoring import Outcome, score_against_bank, score_model
+from .scoring import Outcome, score_against_bank, score_model, training_gain
 from .stages import Trial
 from ..training import predict
 
@@ -41,9 +41,15 @@ def _cbm(trial: Trial) -> Outcome:
 def _cem(trial: Trial) -> Outcome:
     return score_model(trial, trial.fit(CEM))
 
-# %% ../../nbs/api/paper/methods.ipynb #a6ab275d
+# %% ../../nbs/api/paper/methods.ipynb #8615a509
 def _learn(trial: Trial, kind: type[CEM | HiCEM], found: Discovery) -> Outcome:
-    outcome = score_model(trial, trial.fit(kind, found.hierarchy, found.labels), found.bank_columns)
+    model, truth = trial.fit(kind, found.hierarchy, found.labels), trial.workspace.dataset.train.bank
+    outcome = score_model(trial, model, found.bank_columns)
+    outcome.metrics |= {
+        "match_auc": defined_mean(found.match_aucs),
+        "training_gain_discovered": training_gain(trial, model, found.labels),
+        "training_gain_true": training_gain(trial, model, truth[:, found.bank_columns]),
+    }
     rng = np.random.default_rng(trial.seed)
     for entry, labels, auc in zip(outcome.sub_concepts, found.labels.T, found.match_aucs, strict=True):
         examples = rng.permutation(np.flatnonzero(labels))[:16]

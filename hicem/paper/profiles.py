@@ -119,7 +119,7 @@ _FULL = Profile(
     absent=_NO_KITCHENS,
 )
 
-# %% ../../nbs/api/paper/profiles.ipynb #19d04e43
+# %% ../../nbs/api/paper/profiles.ipynb #da4cf3b9
 def _reduced(sizes: Sizes, epochs: int, rate: float, **changes: Any) -> tuple[Experiment, Experiment]:
     loaders = [lambda s: mnist_add(bundled_digits(), sizes), lambda s: shapes(sizes)]
     digits, polygons = (
@@ -139,9 +139,9 @@ _QUICK = _reduced(
     Sizes(4000, 500, 1500),
     epochs=40,
     rate=4e-3,
-    sae={"dict_size": 1024, "epochs": 100, "learning_rate": 3e-3, "aux_weight": 0.0},
+    sae={"dict_size": 2048, "epochs": 150, "learning_rate": 2e-3, "aux_weight": 0.0},
     clustering={"max_clusters": 8},
-    departures="short training; SAE of 1,024 features, 100 epochs, no auxiliary loss; at most 8 clusters",
+    departures="short training; SAE of 2,048 features, 150 epochs, no auxiliary loss; at most 8 clusters",
 )
 _SMOKE = _reduced(
     Sizes(300, 60, 100),
