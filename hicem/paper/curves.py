@@ -26,7 +26,7 @@ def accuracy_changes(records: Sequence[Record], kind: str) -> Array:
     longest = max(map(len, curves))
     return np.stack([np.pad(100 * (curve - curve[0]), (0, longest - len(curve)), "edge") for curve in curves])
 
-# %% ../../nbs/api/paper/curves.ipynb #d803493c
+# %% ../../nbs/api/paper/curves.ipynb #a8900fb5
 _LOOKS = {
     Method.HICEM: ("blue", "-"),
     Method.FLAT: ("orange", "--"),
@@ -42,13 +42,14 @@ def _panel(axes: Axes, results: Results, dataset: str, kind: str, rows: Sequence
     found = {row: [record for record in results.of(dataset, row) if kind in record.curves] for row in rows}
     drawn = {row: records for row, records in found.items() if records}
     partial = any(records[0].setup.get("coverage") for records in drawn.values())
-    axes.set_title(dataset + " (partial copy)" * partial)
     if not drawn:
-        reason = textwrap.shorten(results.reason(dataset, rows[0]), 170, placeholder="…")
-        text = textwrap.fill(f"not run: {reason}", 36).replace("$", r"\$")
+        reason = results.reason(dataset, rows[0])
+        reason = reason if len(reason) < 100 else "files are missing; the tables' notes name them"
+        text = f"{dataset}\n" + textwrap.fill(f"not run: {reason}", 36).replace("$", r"\$")
         axes.text(0.5, 0.5, text, ha="center", va="center", color="0.4", size=8, transform=axes.transAxes)
         axes.set_axis_off()
         return
+    axes.set_title(dataset + " (partial copy)" * partial)
     axes.axhline(0, color="0.85", linewidth=0.8)
     for row, records in drawn.items():
         changes, (colour, line) = accuracy_changes(records, kind), _LOOKS[method_of(row)]
