@@ -89,6 +89,9 @@ chapters: $(INSTALLED)
 
 publish: $(INSTALLED)
 	@$(BIN)/python -m hicem.paper.publish "runs/$$PROFILE"
+	@echo "Refreshing the pages that show the published run." >&2
+	@$(BIN)/jupyter-execute --Application.log_level=ERROR --inplace nbs/index.ipynb nbs/results/*.ipynb
+	@$(BIN)/nbdev_clean
 
 # nbdev_test already runs one notebook per core.
 test: $(INSTALLED)
