@@ -257,6 +257,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                               'hicem/models/interventions.py'),
                                             'hicem.models.interventions.InterventionRules.__init__': ( 'api/models/interventions.html#interventionrules.__init__',
                                                                                                        'hicem/models/interventions.py'),
+                                            'hicem.models.interventions.InterventionRules._flags': ( 'api/models/interventions.html#interventionrules._flags',
+                                                                                                     'hicem/models/interventions.py'),
                                             'hicem.models.interventions.InterventionRules._reach': ( 'api/models/interventions.html#interventionrules._reach',
                                                                                                      'hicem/models/interventions.py'),
                                             'hicem.models.interventions.InterventionRules.check': ( 'api/models/interventions.html#interventionrules.check',

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['SHARPNESS', 'soft_maximum', 'sides_by_level', 'loop_forward', 'HiCEM', 'as_loop']
 
-# %% ../../nbs/01_hicem.ipynb #c196653a
+# %% ../../nbs/01_hicem.ipynb #285bdedd
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from ..hierarchy import Hierarchy, Side
 from .base import ConceptModel, Prediction, label_predictor, override
@@ -80,15 +81,16 @@ def _collect(totals: Tensor, owners: Tensor, rows: Tensor) -> Tensor:
         return totals.index_add_(0, owners.argmax(1), rows)
     return totals.add_(torch.tensordot(owners.T, rows, dims=1))
 
-# %% ../../nbs/01_hicem.ipynb #45b0020c
+# %% ../../nbs/01_hicem.ipynb #7aebf1ad
 class _Link(nn.Module):
     "Generates a level's preliminary embeddings, and folds its concepts back into their parents' sides."
 
     source: Tensor  # (sides, sides above): whose embedding each generator reads
-    members: Tensor  # (sides above, concepts): whose children the concepts are
-    slots: Tensor  # (sides above × most children, concepts): the same, padded to a rectangle
-    padding: Tensor  # (sides above, most children, 1): -inf in unused slots
-    childless: Tensor  # (sides above, 1)
+    owners: Tensor  # (concepts, sides above): whose child each concept is
+    childless: Tensor  # (sides above, 1, 1)
+    parents: Tensor  # the sides above that have children
+    slots: Tensor  # (parents, most children): their children, padded to a rectangle
+    padding: Tensor  # (parents, most children, 1): -inf in unused slots
 
     def __init__(self, hierarchy: Hierarchy, above: list[Side], sides: list[Side], width: int) -> None:
         super().__init__()
@@ -97,26 +99,27 @@ class _Link(nn.Module):
         self.bias = nn.Parameter(torch.stack([layer.bias.detach()[:, None] for layer in layers]))
         row_above = {side: row for row, side in enumerate(above)}
         source = torch.eye(len(above))[[row_above[hierarchy.side_of(side.concept)] for side in sides]]
-        members = source[[side.positive for side in sides]].T.contiguous()
-        counts = members.sum(1, keepdim=True)
-        rank = torch.arange(1, int(counts.max()) + 1)
-        slots = members[:, None] * (members.cumsum(1)[:, None] == rank[:, None])
-        padding = torch.where(rank > counts.clamp(min=1), -torch.inf, 0.0)[..., None]
-        wiring = dict(source=source, members=members, slots=slots.flatten(0, 1), padding=padding)
-        for name, tensor in (wiring | {"childless": (counts == 0).float()}).items():
+        owners = source[[side.positive for side in sides]]
+        parents = owners.any(0).nonzero()[:, 0]
+        slots = pad_sequence([owners[:, row].nonzero()[:, 0] for row in parents], True, padding_value=-1)
+        wiring = dict(
+            source=source, owners=owners, childless=1 - owners.amax(0)[:, None, None], parents=parents
+        )
+        wiring |= dict(slots=slots.clamp(min=0), padding=torch.where(slots < 0, -torch.inf, 0.0)[..., None])
+        for name, tensor in wiring.items():
             self.register_buffer(name, tensor, persistent=False)
 
     def generate(self, above: Tensor) -> Tensor:
         return F.leaky_relu(torch.baddbmm(self.bias, self.weight, _spread(self.source, above)), inplace=True)
 
     def fold_probs(self, probs: Tensor, scores_above: Tensor) -> Tensor:
-        grouped = (self.slots @ probs).unflatten(0, self.padding.shape[:2])
-        return torch.addcmul(soft_maximum(grouped, 1, self.padding), self.childless, scores_above)
+        grouped = probs.index_select(0, self.slots.flatten()).unflatten(0, self.slots.shape)
+        return scores_above.index_put((self.parents,), soft_maximum(grouped, 1, self.padding))
 
     def fold_embeddings(self, embeddings: Tensor, above: Tensor) -> Tensor:
-        return _collect(self.childless[..., None] * above, self.members.T, embeddings)
+        return _collect(self.childless * above, self.owners, embeddings)
 
-# %% ../../nbs/01_hicem.ipynb #6679875b
+# %% ../../nbs/01_hicem.ipynb #2aab163f
 class _Join(nn.Module):
     "Combines the sides of one level's concepts."
 
@@ -132,6 +135,8 @@ class _Join(nn.Module):
         if not self.sizes[1]:
             return side_probs
         positive, negative = torch.split(side_probs, self.sizes)
+        if self.sizes[0] == self.sizes[1]:
+            return (positive + (1 - negative)) / 2
         return (positive + self.negatives @ (1 - negative)) / (1 + self.negatives.sum(1, keepdim=True))
 
     def embeddings(self, probs: Tensor, side_embeddings: Tensor) -> Tensor:

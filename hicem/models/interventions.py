@@ -38,7 +38,7 @@ def _relations(hierarchy: Hierarchy) -> tuple[Tensor, Tensor, Tensor]:
             turns_off[column, side.concept] = 1
     return turns_on, turns_off, siblings
 
-# %% ../../nbs/api/models/interventions.ipynb #1b457fbb
+# %% ../../nbs/api/models/interventions.ipynb #99475131
 class InterventionRules(nn.Module):
     "Completes marks with everything that they imply in `hierarchy`."
 
@@ -55,16 +55,22 @@ class InterventionRules(nn.Module):
     def _reach(self, flags: Tensor, relation: Tensor) -> Tensor:
         return flags.to(relation.dtype) @ relation > 0
 
+    def _flags(self, marks: Tensor, value: int) -> Tensor:
+        # As numbers, not booleans: this runs in every training step, and conversions are slow.
+        return marks.to(self.turns_on.dtype, copy=True).eq_(value)
+
     def drop_overruled(self, marks: Tensor) -> Tensor:
         "Unmark each present sub-concept that an ancestor's own mark rules out."
-        ruled_out = self._reach(marks == 0, self.turns_on.T) | self._reach(marks == 1, self.turns_off.T)
-        return marks.masked_fill((marks == 1) & ruled_out, torch.nan)
+        present, absent = self._flags(marks, 1), self._flags(marks, 0)
+        objections = torch.addmm(absent @ self.turns_on.T, present, self.turns_off.T)
+        return marks.masked_fill((present * objections).bool(), torch.nan)
 
     def resolve(self, marks: Tensor) -> Tensor:
         "The value that every concept is set to; NaN where the model's own prediction stands."
         marks = self.drop_overruled(marks)
-        on, off = self._reach(marks == 1, self.turns_on), self._reach(marks == 1, self.turns_off)
-        off = off | (self._reach(on, self.siblings) & ~on)
+        present = self._flags(marks, 1)
+        on = (present @ self.turns_on).sign()
+        off = torch.addcmul(present @ self.turns_off, on @ self.siblings, 1 - on).sign()
         implied = on.to(marks.dtype).masked_fill(on == off, torch.nan)
         return torch.where(marks.isnan(), implied, marks)
 
