@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from tiny_clip import write_tiny_clip, write_tiny_dinov2
 from torchvision import transforms
 
-import hicem.backbones.dinov2 as dinov2_module
+from hicem.backbones import checkpoints
 from hicem.backbones.base import encode_pixels
 from hicem.backbones.clip import CLIP_REPOSITORIES, clip
 from hicem.backbones.dinov2 import dinov2
@@ -128,7 +128,7 @@ def test_a_truncated_file_is_named(saved, which):
 
 def test_weights_are_digested_once_until_they_change(saved, monkeypatch):
     (make, path, _), reads = saved, []
-    monkeypatch.setattr(dinov2_module, "file_digest", lambda file: reads.append(file) or file_digest(file))
+    monkeypatch.setattr(checkpoints, "file_digest", lambda file: reads.append(file) or file_digest(file))
     first = make().identity
     assert make().identity == first and len(reads) == 1
     content, stat = path.read_bytes(), path.stat()
@@ -143,7 +143,7 @@ def test_a_hub_blob_is_not_read_for_its_digest(saved, tmp_path, monkeypatch):
     blob.parent.mkdir()
     path.rename(blob)
     path.symlink_to(blob)
-    monkeypatch.delattr(dinov2_module, "file_digest")
+    monkeypatch.delattr(checkpoints, "file_digest")
     assert make().identity == first
 
 

@@ -67,9 +67,10 @@ def test_a_black_box_learns_nothing_from_concept_labels():
 def test_unknown_labels_teach_nothing():
     examples = synthetic_examples()
     unknown = examples._replace(concepts=examples.concepts * torch.nan)
-    assert same_weights(
-        fit(HiCEM, unknown, unknown, balance_concepts=True), fit(HiCEM, unknown, concept_loss_weight=0)
-    )
+    with_loss = fit(HiCEM, unknown, unknown, balance_concepts=True)
+    without = fit(HiCEM, unknown, concept_loss_weight=0)
+    # The two graphs differ, and so may their rounding. Reading unknown as absent would move weights by 0.1.
+    torch.testing.assert_close(with_loss.state_dict(), without.state_dict(), rtol=0, atol=1e-6)
 
 
 def test_the_loss_agrees_with_a_sum_over_examples():
