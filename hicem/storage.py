@@ -62,8 +62,19 @@ def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
-# %% ../nbs/api/storage.ipynb #59977bea
-FORMAT_VERSIONS = {"features": 1, "stage": 1, "record": 1, "run": 1}
+# %% ../nbs/api/storage.ipynb #a1d88a7a
+FORMAT_VERSIONS = {
+    "features": 1,
+    "stage": 1,
+    "record": 1,
+    "run": 1,
+    "model": 1,
+    "benchmark": 1,
+    "study": 1,
+    "scene": 1,
+    "kitchens": 1,
+    "kitchen-features": 1,
+}
 
 
 class UnreadableFile(ValueError):

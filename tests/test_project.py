@@ -28,7 +28,7 @@ LAYERS = [
     {"archives", "downloads", "hierarchy", "metrics", "progress", "provenance", "runtime", "storage"},
     {"backbones", "datasets", "kitchens", "models", "splitting"},
     {"evaluation", "training"},
-    {"estimator", "explain", "naming", "paper", "study"},
+    {"estimator", "explain", "inputs", "naming", "paper", "study"},
     {"cli"},
 ]
 LAYER_OF = {part: height for height, layer in enumerate(LAYERS) for part in layer}
