@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['IMAGE_SUFFIXES', 'open_image', 'list_images', 'locate_images', 'check_images']
 
-# %% ../../nbs/api/inputs/images.ipynb #00c35917
+# %% ../../nbs/api/inputs/images.ipynb #877dbd5e
 import os
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from io import BytesIO
+from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -114,7 +115,7 @@ def _descend(
         folder /= matches[0]
     return folder if os.path.isfile(folder) else None
 
-# %% ../../nbs/api/inputs/images.ipynb #e9a9d3e5
+# %% ../../nbs/api/inputs/images.ipynb #9d5ea3df
 def locate_images(
     names: Sequence[str],
     folder: Path,  # where relative paths start
@@ -124,7 +125,8 @@ def locate_images(
     "The absolute path of the file that each name means, or `None`."
     folder, entries = folder.resolve(), cache(_entries)
     written = [PureWindowsPath(name) for name in names]  # reads either kind of slash
-    shared = len(os.path.commonprefix([path.parts[:-1] for path in written if path.anchor]))
+    levels = zip(*(path.parts[:-1] for path in written if path.anchor), strict=False)
+    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
 
     def locate(name: str, path: PureWindowsPath) -> Path | None:
         if not (moved and path.anchor) and os.path.isfile(folder / name):
