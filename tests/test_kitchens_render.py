@@ -1,0 +1,206 @@
+"""Real renders, at a small size."""
+
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+from scipy.spatial import ConvexHull
+
+from hicem.cli.main import main
+from hicem.datasets.pseudokitchens import pseudokitchens, rendered_example
+from hicem.kitchens.assets.catalogue import built_in_model
+from hicem.kitchens.assets.rooms import KITCHENS
+from hicem.kitchens.blender import add_object, blender, make_mesh, quietly, reset
+from hicem.kitchens.folder import example_files
+from hicem.kitchens.materials import Material
+from hicem.kitchens.meshes import box, place
+from hicem.kitchens.rendering import render_dataset
+from hicem.kitchens.sampling import sample_scene
+from hicem.kitchens.scenes import Camera, Item, Scene, load_scene, save_scene
+from hicem.kitchens.studio import Studio
+
+pytestmark = pytest.mark.skipif(not find_spec("bpy"), reason="needs the kitchens extra")
+SMALL = ["--train", "4", "--val", "1", "--test", "1", "--seed", "5", "--size", "64", "--device", "cpu"]
+
+
+def hicem(*arguments):
+    return CliRunner().invoke(main, ["kitchens", *map(str, arguments)])
+
+
+def pixels(path):
+    with Image.open(path) as image:
+        return np.asarray(image).astype(int)
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("[!.]*") if p.is_file()}
+
+
+@pytest.fixture(scope="module")
+def rendered(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kitchens")
+    assert hicem("render", folder, *SMALL).exit_code == 0
+    return folder
+
+
+def project(points, scene, size):
+    "Pixel columns and rows, by a pinhole camera worked out without Blender."
+    pitch, yaw = np.radians([scene.camera.pitch, scene.camera.yaw])
+    right = np.array([np.cos(yaw), np.sin(yaw), 0])
+    forward = np.cross([0, 0, 1], right) * np.cos(pitch) - np.array([0, 0, np.sin(pitch)])
+    rays = points - KITCHENS[scene.kitchen].pivot + scene.camera.distance * forward
+    plane = rays @ np.array([right, np.cross(forward, right)]).T / (rays @ forward)[:, None]
+    return size * (0.5 + 45 / 36 * plane)
+
+
+def outline(item, scene, size):
+    placed = place(
+        built_in_model(item.name, item.variant), (item.x, item.y, item.z), (0, 0, item.yaw), item.scale
+    )
+    return ConvexHull(project(np.concatenate([m.points.reshape(-1, 3) for m in placed]), scene, size))
+
+
+def on_the_worktop(*items, **changes):
+    "A scene with (name, variant, dx, dy, scale) around the middle of the first surface."
+    surface = KITCHENS[0].surfaces[0]
+    x, y = np.mean(surface.x).item(), np.mean(surface.y).item()
+    placed = tuple(Item(n, v, x + dx, y + dy, surface.height, 0, scale) for n, v, dx, dy, scale in items)
+    return Scene("Smoothie", placed, **changes)
+
+
+def test_masks_agree_with_projected_positions():
+    studio, filled = Studio(128, device="cpu"), []
+    for index in range(5):
+        scene = sample_scene(1, "val", index)
+        mask = studio.render(scene).mask
+        for number, item in enumerate(scene.items, 1):
+            hull, (rows, columns) = outline(item, scene, 128), np.nonzero(mask == number)
+            outside = np.c_[columns + 0.5, rows + 0.5, np.ones(len(rows))] @ hull.equations.T
+            assert (outside < 1.5).all(), item
+            filled.append(len(rows) / hull.volume)
+    assert np.median(filled) > 0.6
+
+
+def test_a_hidden_ingredient_is_labelled_absent(tmp_path):
+    studio, garlic = Studio(64, device="cpu"), ("Garlic", 0, 0, 0.12, 0.5)
+    for in_front, expected in [([], {"Garlic"}), ([("Flour", 0, 0, -0.06, 2.0)], {"Flour"})]:
+        scene = on_the_worktop(garlic, *in_front, camera=Camera(pitch=25))
+        save_scene(scene, tmp_path / "scene.json", studio.render(scene).visible)
+        assert rendered_example(tmp_path / "scene.json").visible == expected
+
+
+def test_copies_of_one_model_get_a_mask_each():
+    picture = Studio(64, device="cpu").render(on_the_worktop(("Milk", 0, -0.2, 0, 1), ("Milk", 0, 0.2, 0, 1)))
+    left, right = (np.nonzero(picture.mask == number)[1] for number in (1, 2))
+    assert left.max() < right.min() and picture.visible == [len(left), len(right)]
+
+
+def test_a_scene_file_reproduces_its_image(rendered, tmp_path):
+    files = example_files(rendered, "train", 3)
+    assert hicem("scene", files.scene, tmp_path / "again.png", "--size", 64, "--device", "cpu").exit_code == 0
+    assert np.array_equal(pixels(tmp_path / "again.png"), pixels(files.image))
+    assert np.array_equal(pixels(tmp_path / "again.mask.png"), pixels(files.mask))
+    assert "is not taken" in hicem("scene", files.scene, files.image).output
+
+    scene = load_scene(files.scene)
+    edited = Studio(64, device="cpu").render(replace(scene, light=replace(scene.light, power=300)))
+    assert np.asarray(edited.image).mean() > pixels(files.image).mean() + 5
+    assert np.array_equal(edited.mask, pixels(files.mask))
+
+
+def test_shards_in_separate_folders_make_the_same_dataset(rendered, tmp_path):
+    for shard in (2, 1):
+        assert hicem("render", tmp_path / str(shard), *SMALL, "--shard", f"{shard}/2").exit_code == 0
+    with pytest.raises(ValueError, match="has 2 of 4 train images"):
+        pseudokitchens(tmp_path / "1")
+    assert len(pseudokitchens(tmp_path / "1", allow_partial=True).train.images) == 2
+    shutil.copytree(tmp_path / "2", tmp_path / "1", dirs_exist_ok=True)
+    assert contents(tmp_path / "1") == contents(rendered)
+
+
+def test_a_killed_render_resumes(rendered, tmp_path):
+    command = [sys.executable, "-c", "from hicem.cli.main import main; main()", "kitchens", "render"]
+    with subprocess.Popen([*command, tmp_path, *SMALL]) as process:
+        while not (first := example_files(tmp_path, "train", 0).scene).exists():
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.kill()
+    written = first.stat().st_mtime_ns
+    assert 0 < render_dataset(tmp_path, 4, 1, 1, seed=5, size=64, device="cpu") < 6
+    assert contents(tmp_path) == contents(rendered) and first.stat().st_mtime_ns == written
+
+
+def test_the_loader_agrees_with_the_masks(rendered):
+    dataset = pseudokitchens(rendered)
+    for index in range(4):
+        files = example_files(rendered, "train", index)
+        scene = load_scene(files.scene)
+        seen = {scene.items[n - 1].name for n in np.unique(pixels(files.mask)) if n} - {"Distractor"}
+        truth = np.r_[dataset.train.concepts[index], dataset.train.bank[index]]
+        assert {dataset.hierarchy.names[c] for c in np.flatnonzero(truth) if c > 2} == seen
+        assert dataset.classes[dataset.train.labels[index]] == scene.recipe
+        assert np.array_equal(dataset.train.images[index], pixels(files.image))
+
+
+def test_other_settings_and_other_folders_are_refused(rendered, tmp_path):
+    before = contents(rendered)
+    assert "seed 5, not 6" in hicem("render", rendered, *SMALL, "--seed", 6).output
+    assert "size must be from 16" in hicem("render", rendered, "--size", 100_000).output
+    assert contents(rendered) == before
+    (tmp_path / "notes.txt").write_text("mine")
+    assert "holds other files" in hicem("render", tmp_path, *SMALL).output
+
+
+def save_synthetic_asset(path, side=0.1):
+    "Two blue cubes, one on the other, far from the origin."
+    reset(16, 1)
+    for height in (3, 3 + side):
+        add_object("cube", make_mesh(box((side,) * 3, Material("blue")))).location = (1, 2, height)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with quietly():
+        if path.suffix == ".glb":
+            blender().ops.export_scene.gltf(filepath=str(path))
+        else:
+            blender().ops.file.pack_all()
+            blender().ops.wm.save_as_mainfile(filepath=str(path))
+
+
+def test_own_assets_replace_the_built_in_ones(tmp_path):
+    for name in ("a.glb", "b.blend"):
+        save_synthetic_asset(tmp_path / "assets/apple" / name)
+    studio = Studio(64, assets=tmp_path / "assets", device="cpu")
+    assert np.allclose(studio.sizes["Apple"], [[0.1, 0.1, 0.2]] * 2)
+    first, second = (studio.render(on_the_worktop(("Apple", variant, 0, 0, 1))) for variant in (0, 1))
+    assert first.visible[0] > 30 and np.array_equal(first.mask, second.mask)
+    for picture in (first, second):
+        red, green, blue = np.asarray(picture.image)[picture.mask == 1].mean(0)
+        assert blue > 1.5 * max(red, green)
+    with pytest.raises(ValueError, match="Apple has variants 0 to 1, not 2"):
+        studio.render(on_the_worktop(("Apple", 2, 0, 0, 1)))
+
+
+@pytest.mark.parametrize("name", ["broken.glb", "broken.blend", "huge.glb"])
+def test_an_unusable_asset_is_named(tmp_path, name):
+    save_synthetic_asset(path := tmp_path / "assets/Apple" / name, side=5)
+    if name.startswith("broken"):
+        path.write_bytes(b"not a model")
+    result = hicem("render", tmp_path / "out", "--assets", tmp_path / "assets")
+    assert result.exit_code == 1 and name in result.output and not (tmp_path / "out").exists()
+
+
+def test_the_gpu_agrees_with_the_cpu():
+    studio, scene = Studio(64), sample_scene(0, "val", 0)
+    if studio.device == "CPU":
+        with pytest.raises(ValueError, match="finds no GPU"):
+            Studio(64, device="gpu")
+        pytest.skip("Blender finds no GPU")
+    on_gpu, on_cpu = studio.render(scene), Studio(64, device="cpu").render(scene)
+    assert (on_gpu.mask == on_cpu.mask).mean() > 0.99
+    assert np.abs(np.asarray(on_gpu.image, float) - np.asarray(on_cpu.image)).mean() < 4
