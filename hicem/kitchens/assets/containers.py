@@ -30,17 +30,17 @@ def _bottle(radius: float, shoulder: float, neck: float, height: float, deep: st
     light = np.linspace(0.95, 0, 64)[:, None] + 0.15 * noise((20, 1.5), 0, 64)
     return lathe(outline, Material(blend(deep, thin, light), 0.08), 48)
 
-# %% ../../../nbs/api/kitchens/assets/containers.ipynb #2f459cb6
+# %% ../../../nbs/api/kitchens/assets/containers.ipynb #544e3fa5
 def _milk_carton() -> Model:
     label = Label("MILK", "Cowslip Lea", "whole · 1 litre", labels.cow, "#f8f8f8", "#1c58b8")
     white, blue = Material("#f8f8f8", 0.4), Material(label.band, 0.4)
-    slope = Material(front(replace(label, ground=label.band, band="white", ink=label.band), 0.075, 0.05))
+
     roof = warp(
-        box((0.075, 0.075, 0.034), white, 0.0005, front=slope, back=slope),
+        box((0.075, 0.075, 0.034), white, 0.0005, front=blue, back=blue),
         lambda p: p * (1 - p[..., 2:] / 0.035 * np.array([0, 1, 0])),
     )
     ridge = place(box((0.075, 0.003, 0.016), blue), at=(0, 0, 0.21))
-    spout = place(cap(0.013, 0, 0.012, white), (0.014, -0.019, 0.195), (43, 0, 0))
+    spout = place(cap(0.013, 0, 0.012, white), (0, -0.019, 0.195), (43, 0, 0))
     return carton(label, (0.075, 0.075, 0.18))[:4] + place(roof, at=(0, 0, 0.179)) + ridge + spout
 
 
@@ -59,7 +59,7 @@ def _milk_bottle() -> Model:
     lid = cap(0.026, 0.212, 0.226, Material("#2868c8", 0.3, 0.5))
     return bottle + sleeve(label, [(0.0445, 0.035), (0.0445, 0.115)]) + lid
 
-# %% ../../../nbs/api/kitchens/assets/containers.ipynb #b4bce49d
+# %% ../../../nbs/api/kitchens/assets/containers.ipynb #61c4018b
 def _pot(label: Label, radius: float, height: float) -> Model:
     rim = [(radius, height - 0.007), (radius + 0.004, height - 0.006), (radius + 0.004, height)]
     rim += [(radius, height + 0.001), (radius - 0.001, height - 0.002)]
@@ -76,7 +76,7 @@ def _yoghurt_pot() -> Model:
 def _yoghurt_pail() -> Model:
     label = Label("YOGHURT", "Kalithra", "Greek style · 1 kg", labels.berries, "#faf6fa", "#b03890")
     angle = np.linspace(0, np.pi, 20)
-    handle = np.c_[0.07 * np.cos(angle), 0.066 * np.sin(angle), 0.096 - 0.035 * np.sin(angle)]
+    handle = np.c_[0.066 * np.cos(angle), -0.064 * np.sin(angle), 0.098 - 0.04 * np.sin(angle)]
     return _pot(label, 0.065, 0.105) + tube(handle, 0.0028, Material("#f8f8f8", 0.3), 6)
 
 
@@ -87,7 +87,7 @@ def _yoghurt_pack() -> Model:
     pot += place(lid, at=(0, 0, 0.062))
     return [mesh for x in (-0.034, 0.034) for y in (-0.034, 0.034) for mesh in place(pot, at=(x, y, 0))]
 
-# %% ../../../nbs/api/kitchens/assets/containers.ipynb #bcb7114c
+# %% ../../../nbs/api/kitchens/assets/containers.ipynb #4a8163a4
 def _olive_oil() -> Model:
     label = Label("OLIVE OIL", "Monte Sarvo", "extra virgin · 750 ml", labels.olives, "#ece4b0", "#3c5414")
     bottle = _bottle(0.034, 0.175, 0.013, 0.255, "#242c04", "#647410")
@@ -99,17 +99,17 @@ def _sunflower_oil() -> Model:
     label = Label(
         "OIL", "Helia Fields", "sunflower · 1 litre", labels.sunflower, "#348434", "#fcf0b0", "#246024"
     )
-    (bottle,) = _bottle(0.041, 0.17, 0.014, 0.25, "#d0a408", "#f0dc54")
+    (bottle,) = _bottle(0.041, 0.17, 0.014, 0.25, "#b88c04", "#e8d060")
     heights = np.linspace(0.008, 0.172, 66)
     ribs = np.c_[0.0422 + 0.0011 * np.cos(2 * np.pi * heights / 0.0125), heights]
-    ribbed = lathe(ribs, Material("#dcbc18", 0.1))
+    ribbed = lathe(ribs, Material(blend("#b88c04", "#e8cc40", 0.5 + 0.3 * noise((20, 1), 1, 64)), 0.08))
     band = sleeve(label, [(0.0436, 0.065), (0.0436, 0.14)])
     return [bottle, *ribbed, *band, *cap(0.017, 0.243, 0.262, Material("#2c8030", 0.35))]
 
 
 def _oil_with_pourer() -> Model:
     label = Label("OLIVE OIL", "Casa Tervi", "500 ml", labels.olives, "#f4f0d8", "#546818")
-    bottle = _bottle(0.04, 0.11, 0.012, 0.215, "#78800c", "#c0bc30")
+    bottle = _bottle(0.04, 0.11, 0.012, 0.215, "#645c04", "#bca820")
     spout = tube(spline([(0, 0, 0.22), (0, 0, 0.245), (0.014, 0, 0.268)], 8), (0.005, 0.0025), _steel())
     stopper = cap(0.013, 0.212, 0.225, Material("#202020"))
     return bottle + sleeve(label, [(0.0405, 0.03), (0.0405, 0.09)]) + stopper + spout
@@ -142,9 +142,9 @@ def _syrup_jug() -> Model:
     top = cap(0.027, 0.128, 0.148, steel) + lip + tube(grip, (0.007, 0.005), Material("#b82814", 0.3))
     return jug + sleeve(label, [(0.0435, 0.016), (0.0435, 0.062)]) + top
 
-# %% ../../../nbs/api/kitchens/assets/containers.ipynb #590e269d
+# %% ../../../nbs/api/kitchens/assets/containers.ipynb #b51f27c8
 def _steel() -> Material:
-    return Material("#d0d0cc", 0.3, 0.9)
+    return Material("#d0d0cc", 0.32, 0.85)
 
 
 def _tin(label: Label, radius: float, height: float, *, is_open: bool = False) -> Model:
@@ -164,19 +164,21 @@ def _tin(label: Label, radius: float, height: float, *, is_open: bool = False) -
         at = 0.2 * radius * index**0.5 * np.exp(2.4j * index)
         chunk = ball((0.014, 0.01, 0.007), pulp, 10)
         tin += place(chunk, (0.9 * at.real, 0.9 * at.imag, height - 0.01), (20, 0, 70 * index))
-    raised = place(place(lid, at=(0, 0.002 - radius, 0)), (0, radius - 0.002, height - 0.002), (-80, 0, 0))
+    raised = place(place(lid, at=(0, 0.002 - radius, 0)), (0, radius - 0.002, height - 0.006), (-65, 0, 0))
     return tin + disc(radius - 0.002, height - 0.01, pulp) + raised
 
 
 def _large_tin() -> Model:
     label = Label(
-        "TOMATOES", "Rossella Vale", "plum · 800 g", labels.tomatoes, "#c01c14", "#fcf0d0", "#a01410"
+        "TOMATOES", "Rossella Vale", "plum · 800 g", labels.tomatoes, "#981410", "#fcf0d0", "#a01410"
     )
     return _tin(label, 0.05, 0.118)
 
 
 def _two_tins() -> Model:
-    label = Label("TOMATOES", "Orto Belmiro", "chopped · 400 g", labels.tomatoes, "#d42c18", "#1c5428")
+    label = Label(
+        "TOMATOES", "Orto Belmiro", "chopped · 400 g", labels.tomatoes, "#b01810", "#f0d078", "#1c5428"
+    )
     tin = _tin(label, 0.037, 0.11)
     return place(tin, at=(-0.039, 0, 0)) + place(tin, (0.039, 0.012, 0), (0, 0, 50))
 

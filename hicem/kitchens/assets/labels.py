@@ -18,9 +18,13 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from ...storage import Array
 
-# %% ../../../nbs/api/kitchens/assets/labels.ipynb #a3d248a1
+# %% ../../../nbs/api/kitchens/assets/labels.ipynb #44014dfd
 Pen = ImageDraw.ImageDraw
 Picture = Callable[[Pen], None]
+
+
+def _texture(image: Image.Image) -> Array:
+    return np.asarray(np.asarray(image) / 255)
 
 
 def _path(points: ArrayLike) -> list[tuple[float, float]]:
@@ -130,14 +134,14 @@ def squares(pen: Pen) -> None:
     for at in (56 + 134j, 144 + 134j, 100 + 62j):
         _cube(pen, at, 50, ("#84502c", "#341a0e", "#582e18"))
 
-# %% ../../../nbs/api/kitchens/assets/labels.ipynb #a84c7b8b
+# %% ../../../nbs/api/kitchens/assets/labels.ipynb #1a75589d
 _ELBOW, _GRAIN = 12 * np.exp(1j * np.linspace(-1.2, 1.2, 6)), np.array([-4, 4])
 _PIECES = {  # path, thickness, and colours from the shadow to the highlight
-    "macaroni": (_ELBOW, 11, ("#a06c18", "#e8b444", "#f8d474")),
+    "macaroni": (_ELBOW, 11, ("#b07c20", "#ecbc4c", "#f8d87c")),
     "rice": (_GRAIN, 5, ("#b4a88c", "#ece4d0", "#fffcf0")),
-    "herbs": (_GRAIN, 7, ("#202c10", "#4c6428", "#84944c")),
-    "paprika": (_GRAIN / 3, 5, ("#941c08", "#b02c0c", "#c43c14")),
-    "turmeric": (_GRAIN / 3, 5, ("#cc7c04", "#e49408", "#f0a814")),
+    "herbs": (_GRAIN / 2, 4, ("#202c10", "#4c6428", "#84944c")),
+    "paprika": (_GRAIN / 4, 3, ("#801c08", "#9c280c", "#b43c14")),
+    "turmeric": (_GRAIN / 4, 3, ("#c07404", "#d88c08", "#e8a014")),
 }
 
 
@@ -156,7 +160,7 @@ def loose(food: str, width: int = 256, height: int = 256) -> Array:
     image = Image.new("RGB", (width, height), colours[0 if food == "macaroni" else 1])
     count = min(2000, int(2.5 * width * height / (thickness * np.abs(np.diff(path)).sum())))
     _strew(Pen(image), food, np.random.default_rng(0).random((count, 2)) @ [width, 1j * height])
-    return np.asarray(image) / 255
+    return _texture(image)
 
 # %% ../../../nbs/api/kitchens/assets/labels.ipynb #ed67c777
 def bowl(food: str) -> Picture:
@@ -200,7 +204,7 @@ def _blank(label: Label, width: float, height: float) -> tuple[Image.Image, Pen,
         pen.rectangle((0, top * h, w, bottom * h), label.band)
     return image, pen, w, h
 
-# %% ../../../nbs/api/kitchens/assets/labels.ipynb #cbf44a75
+# %% ../../../nbs/api/kitchens/assets/labels.ipynb #c74d2ee0
 def front(label: Label, width: float, height: float) -> Array:
     "A texture of the given proportions, with the picture below the name or, on a wide one, beside it."
     image, pen, w, h = _blank(label, width, height)
@@ -222,9 +226,9 @@ def front(label: Label, width: float, height: float) -> Array:
     label.picture(Pen(picture))
     picture = picture.resize((round(size), round(size)), Image.Resampling.BILINEAR)
     image.paste(picture, (round(x - size / 2), round(y - size / 2)), picture)
-    return np.asarray(image) / 255
+    return _texture(image)
 
-# %% ../../../nbs/api/kitchens/assets/labels.ipynb #43c012e3
+# %% ../../../nbs/api/kitchens/assets/labels.ipynb #82bad575
 def small_print(label: Label, width: float, height: float) -> Array:
     "A narrow side: the name, a table of nutrients and a barcode, which is only decoration."
     image, pen, w, h = _blank(label, width, height)
@@ -238,11 +242,11 @@ def small_print(label: Label, width: float, height: float) -> Array:
     edges = np.random.default_rng(list(label.name.encode())).integers(1, 4, 40).cumsum()
     for left, right in (0.24 + 0.52 * edges / edges[-1]).reshape(-1, 2) * w:
         pen.rectangle((left, 0.68 * h, max(left, right - 1), 0.81 * h), "#181818")
-    return np.asarray(image) / 255
+    return _texture(image)
 
 
 def wraparound(label: Label, girth: float, height: float, repeats: int = 3) -> Array:
     "A sleeve that shows the label `repeats` times, one of them in the middle."
     panel = Image.fromarray((255 * front(label, girth / repeats, height)).round().astype(np.uint8))
-    small = np.asarray(panel.resize((512 // repeats, 192), Image.Resampling.BILINEAR)) / 255
+    small = _texture(panel.resize((512 // repeats, 192), Image.Resampling.BILINEAR))
     return np.roll(np.tile(small, (1, repeats, 1)), (1 - repeats % 2) * small.shape[1] // 2, axis=1)

@@ -5,16 +5,16 @@
 # %% auto #0
 __all__ = ['MODELS']
 
-# %% ../../../nbs/api/kitchens/assets/packets.ipynb #fa4553a6
+# %% ../../../nbs/api/kitchens/assets/packets.ipynb #0acbf384
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from .labels import Label, bowl, cow, cubes, front, loose, squares, wheat
-from .packaging import carton, crumpled, disc, paper_bag, pillow, sleeve, squared
-from ..materials import Material, blend, noise
-from ..meshes import Model, box, lathe, place, spline, tube
+from .packaging import carton, crumpled, disc, paper_bag, pillow, sack, sleeve, squared
+from ..materials import Material, as_texture, blend, noise
+from ..meshes import Mesh, Model, box, lathe, place, spline, tube
 from ...storage import Array
 
 # %% ../../../nbs/api/kitchens/assets/packets.ipynb #3f1b2961
@@ -78,7 +78,7 @@ def _broken_chocolate() -> Model:
     pile += place(_slab(2, 1, chocolate), (-0.02, 0, 0.0228), (0, 0, -30))
     return pile + place(_slab(1, 2, chocolate), (0.102, -0.01, 0), (0, 0, 18))
 
-# %% ../../../nbs/api/kitchens/assets/packets.ipynb #2255617a
+# %% ../../../nbs/api/kitchens/assets/packets.ipynb #9aa760e4
 def _plain_flour() -> Model:
     label = Label("FLOUR", "Oxley Weir Mill", "plain · 1.5 kg", wheat, "#f4eee0", "#c4481c")
     return paper_bag(label, (0.12, 0.08, 0.18), seed=1)
@@ -91,11 +91,7 @@ def _wholemeal_flour() -> Model:
 
 def _open_flour() -> Model:
     label = Label("FLOUR", "Quern & Sail", "strong white · 1 kg", wheat, "#e4cca0", "#a83c1c")
-    wall = spline([(0.053, 0), (0.058, 0.04), (0.057, 0.09), (0.054, 0.125)], 14)
-    cuff = spline([(0.056, 0.116), (0.061, 0.122), (0.06, 0.14), (0.055, 0.143), (0.052, 0.12)], 10)
-    heap = spline([(0.054, 0.126), (0.035, 0.134), (0.014, 0.15), (0, 0.153)], 10)
-    bag = sleeve(label, wall, 4) + lathe(cuff, Material("#d0b080", 0.8), 48)
-    return crumpled(squared(bag + lathe(heap, Material("#faf6ec", 1), 48), 4, 0.8), 0.002, 5, 0.025)
+    return sack(label, 0.057, 0.14, "#d0b080", Material("#faf6ec", 1), seed=5)
 
 
 def _granulated_sugar() -> Model:
@@ -104,14 +100,16 @@ def _granulated_sugar() -> Model:
 
 
 def _caster_sugar() -> Model:
-    label = Label("SUGAR", "Silverreed", "caster · 1 kg", cubes, "#d4f0f0", "#089ca8")
-    bag = paper_bag(label, (0.1, 0.062, 0.15), seed=4)
-    return place(bag, turn=(-90, 0, 0))
+    label = Label("SUGAR", "Silverreed", "caster · 1 kg", cubes, "#68ccd8", "#087888")
+    crystals = Material(blend("white", "#d8d8d4", 0.3 * noise(0.5, 0, 128)), 0.5)
+    return sack(label, 0.052, 0.12, "#18a0b0", crystals, seed=4)
 
 
 def _sugar_lumps() -> Model:
     label = Label("SUGAR", "Silverreed", "lumps · 750 g", cubes, "#20a8b8", "#fcfcfc", "#0c6888")
-    lump = box((0.0175,) * 3, Material(blend("white", "#dcdcd8", 0.3 * noise(0.5, 0, 32)), 0.8), 0.0015, 1)
+    crystals = Material(blend("white", "#dcdcd8", 0.3 * noise(0.5, 0, 32)), 0.8)
+    outline = [(0, 0), (0.0124, 0), (0.0124, 0.0175), (0, 0.0175)]
+    lump = place(lathe(outline, crystals, 4), turn=(0, 0, 45))
     rng, packet = np.random.default_rng(0), carton(label, (0.125, 0.085, 0.055))
     del packet[4]
     for column, row in np.ndindex(6, 4):
@@ -122,22 +120,23 @@ def _sugar_lumps() -> Model:
         packet += place(lump, at, (0, 0, rng.uniform(0, 90)))
     return packet
 
-# %% ../../../nbs/api/kitchens/assets/packets.ipynb #f6c21593
-def _banded(contents: Array, label: Label, start: float, stop: float) -> Array:
-    "The print of a clear bag: `contents`, with a label from `start` to `stop` of its length, and sealed ends."
+# %% ../../../nbs/api/kitchens/assets/packets.ipynb #5585ee21
+def _banded(contents: Array, label: Label, seal: str, start: float, stop: float) -> Array:
+    "A clear bag's print: `contents`, sealed ends, and a label from `start` to `stop` of its length."
     height, width, _ = contents.shape
     left, right = round(start * width), round(stop * width)
-    panel, film = front(label, right - left, height), contents.copy()
-    rows, columns = (np.arange(n) * m // n for n, m in zip((height, right - left), panel.shape, strict=False))
-    film[:, left:right] = panel[rows][:, columns]
-    film[:, : width // 14] = film[:, -width // 14 :] = panel[0, 0]
+    margin, film = height // 6, contents.copy()  # the margins curve down the bag's sides
+    panel = front(label, right - left, height - 2 * margin)
+    rows = np.linspace(0, panel.shape[0] - 1, height - 2 * margin).astype(int)
+    columns = np.linspace(0, panel.shape[1] - 1, right - left).astype(int)
+    film[:, left:right] = film[:, : width // 14] = film[:, -width // 14 :] = as_texture(seal)
+    film[margin:-margin, left:right] = panel[rows][:, columns]
     return film
 
 
 def _rice_bag() -> Model:
     label = Label("RICE", "Paddy Heron", "long grain · 1 kg", bowl("rice"), "#146c48", "#f0d888", "#0c4830")
-    film = _banded(loose("rice", 400, 260), label, 0.34, 0.66)
-    film[:, :28] = film[:, -29:] = (0.08, 0.42, 0.28)
+    film = _banded(loose("rice", 400, 260), label, label.ground, 0.32, 0.68)
     return pillow(film, (0.21, 0.135, 0.05), seed=1)
 
 
@@ -148,14 +147,9 @@ def _rice_box() -> Model:
 
 def _rice_sack() -> Model:
     label = Label("RICE", "Paddy Heron", "arborio · 1 kg", bowl("rice"), "#18744c", "#f4ecd0", "#0c4830")
-    wall = spline([(0.052, 0), (0.063, 0.025), (0.063, 0.06), (0.058, 0.09)], 12)
-    cuff = spline([(0.059, 0.082), (0.066, 0.09), (0.062, 0.102), (0.055, 0.09)], 9)
-    grains = Material(loose("rice"), 0.6)
-    (heap,) = lathe(spline([(0.059, 0.094), (0.035, 0.104), (0.014, 0.115), (0, 0.117)], 8), grains)
-    filling = replace(heap, uv=0.5 + heap.points[..., :2] / 0.16)
-    return crumpled([*sleeve(label, wall, 4), *lathe(cuff, Material("#18744c", 0.8), 48), filling], 0.0016, 6)
+    return sack(label, 0.064, 0.105, "#e0d4b0", Material(loose("rice", 320, 320), 0.6), seed=6)
 
-# %% ../../../nbs/api/kitchens/assets/packets.ipynb #9a6cf652
+# %% ../../../nbs/api/kitchens/assets/packets.ipynb #586e4461
 def _elbows(positions: Array, tilt: float) -> Model:
     angle, rng = np.linspace(-1.15, 1.15, 5), np.random.default_rng(0)
     pasta = Material("#ecbc50", 0.5)
@@ -177,8 +171,9 @@ def _macaroni_heap(radius: float, height: float, count: int) -> Model:
 
 
 def _macaroni_bag() -> Model:
-    label = Label("MACARONI", "Nonna Ilvia", "500 g", bowl("macaroni"), "#f8f0dc", "#184098")
-    return pillow(_banded(loose("macaroni", 360, 250), label, 0.14, 0.42), (0.2, 0.14, 0.06), seed=2)
+    label = Label("MACARONI", "Nonna Ilvia", "500 g", bowl("macaroni"), "#183c90", "#f4cc50", "#183070")
+    film = _banded(loose("macaroni", 360, 250), label, label.ground, 0.14, 0.42)
+    return pillow(film, (0.2, 0.14, 0.06), seed=2)
 
 
 def _macaroni_box() -> Model:
@@ -186,7 +181,7 @@ def _macaroni_box() -> Model:
     packet, face = carton(label, (0.115, 0.06, 0.16)), front(label, 0.115, 0.16)
     face[138:282, 18:-18] = loose("macaroni", face.shape[1] - 36, 144)
     window = Material(face, 0.3)
-    packet[:2] = [replace(mesh, material=window) for mesh in packet[:2]]
+    packet = [replace(mesh, material=window) for mesh in packet[:2]] + packet[2:5]
     return packet + place(_macaroni_heap(0.046, 0.022, 60), at=(0.108, -0.01, 0))
 
 
@@ -196,17 +191,18 @@ def _macaroni_bowl() -> Model:
     filling = disc(0.065, 0.042, Material(loose("macaroni")))
     return dish + filling + place(_macaroni_heap(0.058, 0.024, 120), at=(0, 0, 0.044))
 
-# %% ../../../nbs/api/kitchens/assets/packets.ipynb #9ca5f2ad
+# %% ../../../nbs/api/kitchens/assets/packets.ipynb #9218a11c
 def _strands(count: int, radius: float, twist: float, stagger: float) -> Model:
     "A sheaf along z. Straight strands between two circles, one turned by `twist` radians, make a waist."
-    rng, sheaf = np.random.default_rng(0), []
-    shades = [Material(colour, 0.45) for colour in ("#e8b850", "#f4d074", "#d8a038")]
-    for index in range(count):
-        start = radius * np.sqrt((index + 0.5) / count) * np.exp(2.4j * index)
-        ends = start * np.exp(0.5j * twist * np.array([-1, 1]))
-        path = np.c_[ends.real, ends.imag, np.array([-0.125, 0.125]) + rng.uniform(-stagger, stagger)]
-        sheaf += tube(path, 0.0016, shades[rng.integers(3)], 4)
-    return sheaf
+    rng, index = np.random.default_rng(0), np.arange(count)[:, None, None]
+    side, is_open = np.array([-1, -1, 1, 1])[:, None], np.array([0, 1, 1, 0])[:, None]
+    centres = radius * np.sqrt((index + 0.5) / count) * np.exp(2.4j * index + 0.5j * twist * side)
+    rings = centres + 0.0016 * is_open * 1j ** np.arange(5)
+    heights = 0.125 * side + rng.uniform(-stagger, stagger, index.shape)
+    points = np.stack(np.broadcast_arrays(rings.real, rings.imag, heights), -1)
+    # Each strand ends in a point, so all can share one grid: the faces between them have no area.
+    shades = blend("#d8a038", "#f8d880", rng.random((count, 1)))
+    return [Mesh(points.reshape(-1, 5, 3), Material(shades.repeat(4, axis=0), 0.45))]
 
 
 def _spaghetti_sheaf() -> Model:
@@ -218,11 +214,12 @@ def _spaghetti_sheaf() -> Model:
 def _spaghetti_bag() -> Model:
     label = Label("SPAGHETTI", "Nonna Ilvia", "500 g", wheat, "#f8f0dc", "#b82020")
     stripes = blend("#c89030", "#f8d478", 0.6 + 0.35 * noise((0.7, 60), 0, 144))
-    return pillow(_banded(np.tile(stripes, (1, 3, 1)), label, 0.36, 0.66), (0.268, 0.078, 0.03), seed=3)
+    film = _banded(np.tile(stripes, (1, 3, 1)), label, label.band, 0.35, 0.67)
+    return pillow(film, (0.268, 0.078, 0.03), seed=3)
 
 
 def _spaghetti_box() -> Model:
-    label = Label("SPAGHETTI", "Casa Tervi", "500 g", wheat, "#1c6c38", "#f8f0dc", "#b82020")
+    label = Label("SPAGHETTI", "Casa Tervi", "500 g", wheat, "#b82020", "#f8f0dc", "#b82020")
     sheaf = place(_strands(200, 0.03, 0.25, 0.009), (0, 0, 0.015), (0, 90, 0), (0.42, 1.05, 1))
     return sheaf + place(carton(label, (0.115, 0.074, 0.032)), at=(-0.078, 0, 0))
 
