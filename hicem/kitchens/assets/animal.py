@@ -46,9 +46,9 @@ def _egg_label() -> Material:
         draw.ellipse((left, 56, left + 44, 118), "#e2ac7a")
     return Material(np.asarray(image) / 255, 0.55)
 
-# %% ../../../nbs/api/kitchens/assets/animal.ipynb #466bb437
+# %% ../../../nbs/api/kitchens/assets/animal.ipynb #a960bfd3
 def _egg_box(colour: str, opening: float, eggs: int, *shell_colours: str) -> Model:
-    pulp, shells = Material(mottled(colour, "#c9c4b4", 0.7, 0), 0.95), _shells(*shell_colours)
+    pulp, shells = Material(colour, 0.95), _shells(*shell_colours)
     rim = [(0.88, 0.012), (0.95, 0.033), (1, 0.034), (1, 0.037), (0.93, 0.037), (0.86, 0.014), (0, 0.014)]
     model = squared(lathe(rim, pulp, 48), 0.152, 0.104)
     cup = lathe(
@@ -62,7 +62,7 @@ def _egg_box(colour: str, opening: float, eggs: int, *shell_colours: str) -> Mod
     for x in -0.023, 0.023:
         model += place(lathe([(0.013, 0.02), (0.005, 0.06), (0, 0.061)], pulp, 10), at=(x, 0, 0))
     lid = place(tray(0.152, 0.104, 0.032, pulp), at=(0, 0, 0.032), turn=(180, 0, 0))
-    lid += place(box((0.112, 0.074, 0.0006), _egg_label(), divisions=1), at=(0, 0, 0.032))
+    lid += place(box((0.112, 0.074, 0.0006), _egg_label(), divisions=1), at=(0, 0, 0.028), turn=(180, 0, 0))
     model += place(place(lid, at=(0, -0.052, 0)), at=(0, 0.052, 0.037), turn=(-opening, 0, 0))
     return place(model, turn=(0, 0, 90))
 
@@ -88,8 +88,13 @@ def _egg_bowl() -> Model:
         model += place(egg, turn=(0, 0, 72 * index))
     return model + place(_egg(shells[0]), at=(0, 0, 0.062), turn=(85, 0, 40))
 
-# %% ../../../nbs/api/kitchens/assets/animal.ipynb #a557f4d4
+# %% ../../../nbs/api/kitchens/assets/animal.ipynb #e50b4ab9
 _BOARD_TOP = 0.012
+
+
+def _from_above(points: Array, height: float) -> Array:
+    "Texture positions for a slab of radius 1. They spread on down its sides, to avoid streaks."
+    return np.asarray(0.5 + points[..., :2] * (0.5 - 0.09 * points[..., 2:] / height))
 
 
 def _board(length: float, width: float) -> Model:
@@ -98,13 +103,13 @@ def _board(length: float, width: float) -> Model:
 
 def _bacon() -> Model:
     _, along = skin_positions()
-    fat = np.cos(2 * np.pi * (2.3 * along + 0.09 * grain((9, 9), 0))) + 0.25 * grain((1.2, 7), 1)
-    flesh = Material(blend(mottled("#b03a3c", "#d46c66", (2, 7), 2), "#f4dfd0", 2.2 * fat - 0.3), 0.33)
+    fat = np.cos(2 * np.pi * (1.7 * along + 0.13 * grain(9, 0))) + 0.3 * grain((2, 7), 1)
+    flesh = Material(blend(mottled("#a02e32", "#c85a56", (2, 7), 2), "#f0d8c6", 2.2 * fat - 0.6), 0.33)
     model = _board(0.225, 0.145)
     x, y = np.meshgrid(np.linspace(-0.097, 0.097, 40), np.linspace(-1, 1, 7))
     for index in range(4):
         wave = np.sin(70 * x + 2.1 * index)
-        sideways = 0.018 * y * (1 - (x / 0.105) ** 8) + 0.003 * wave + 0.029 * (index - 1.5)
+        sideways = 0.021 * y * (1 - (x / 0.11) ** 8) + 0.002 * wave + 0.029 * (index - 1.5)
         height = _BOARD_TOP + 0.001 + (1 - y) * (0.0025 + 0.001 * np.sin(150 * x + index))
         model.append(Mesh(np.stack([x + 0.005 * (-1) ** index, sideways, height], -1), flesh))
     return model
@@ -117,7 +122,7 @@ def _steak(seed: int) -> Model:
         lean, "#e8bcb0", (1 - 7 * np.abs(grain((4, 8), seed + 1))) * (0.45 + 0.3 * grain(9, seed + 2))
     )
     edge = np.hypot(across - 0.5, along - 0.44) + 0.012 * grain(5, seed + 3)
-    flesh = Material(blend(lean, "#f0dec4", (edge - 0.455) * 45), 0.33, relief=0.0002 * grain((1, 2), seed))
+    flesh = Material(blend(lean, "#f0dec4", (edge - 0.385) * 45), 0.42, relief=0.0002 * grain((1, 2), seed))
     outline = [
         (0, 0),
         (0.94, 0),
@@ -131,7 +136,7 @@ def _steak(seed: int) -> Model:
     disc = lathe(outline, flesh, 48)[0].points
     x, y, z = np.moveaxis(disc, -1, 0)
     points = np.stack([0.085 * x, 0.043 * y * (1 + 0.28 * x) - 0.014 * x**2, z], -1)
-    return lumpy([Mesh(points, flesh, 0.5 + disc[..., :2] / 2)], 0.001, 0.05, seed)
+    return lumpy([Mesh(points, flesh, _from_above(disc, 0.024))], 0.001, 0.05, seed)
 
 
 def _steak_on_board() -> Model:
@@ -143,10 +148,10 @@ def _steaks_in_tray() -> Model:
     dish = tray(0.23, 0.15, 0.02, Material("#ecebe6", 0.4))
     return dish + put(first, -0.045, 0, 80, DISH_FLOOR) + put(second, 0.045, 0, 260, DISH_FLOOR)
 
-# %% ../../../nbs/api/kitchens/assets/animal.ipynb #5bacb3ab
+# %% ../../../nbs/api/kitchens/assets/animal.ipynb #921397ff
 def _strands(length: float, width: float, height: float, power: float, tangle: float) -> Model:
     "A heap whose outline is a superellipse of the given `power`."
-    flesh = Material(speckled(mottled("#a8282c", "#d45a56", (3, 20), 0), "#f2cfc0", (1.1, 16), 0.75, 1), 0.42)
+    flesh = Material(speckled(mottled("#a8282c", "#d45a56", (3, 20), 0), "#eabfb0", (0.7, 8), 0.7, 1), 0.42)
     angle = np.linspace(0, np.pi / 2, 8)
     mound = lathe(np.c_[np.cos(angle), (height - 0.004) * np.sin(angle)], Material("#661418", 0.6))
     model = squared(mound, length - 0.006, width - 0.006, power)
@@ -174,13 +179,18 @@ def _mince_on_plate() -> Model:
     heap = lumpy(_strands(0.125, 0.105, 0.048, 2, 1), 0.0018, 0.04, 0)
     return plate(0.185, 0.15, "#eeece6") + place(heap, at=(0, 0, DISH_FLOOR + 0.002))
 
-# %% ../../../nbs/api/kitchens/assets/animal.ipynb #0d5da3ac
+# %% ../../../nbs/api/kitchens/assets/animal.ipynb #5ecc9d84
 def _holed(face: Mesh, seed: int) -> Mesh:
     points, random = face.points, np.random.default_rng(seed)
     outward = np.cross(points[14, 15] - points[14, 14], points[15, 14] - points[14, 14])
     depth = np.zeros(points.shape[:2])
-    for centre in random.permutation(points[4:-4, 4:-4].reshape(-1, 3))[:14]:
-        radius, distance = random.uniform(0.006, 0.013), np.linalg.norm(points - centre, axis=-1)
+    border = np.concatenate([points[0], points[-1], points[:, 0], points[:, -1]])
+    for centre in random.permutation(points[7:-7, 7:-7].reshape(-1, 3))[:20]:
+        room = np.linalg.norm(border - centre, axis=1).min()
+        radius, distance = (
+            min(random.uniform(0.006, 0.013), 0.6 * room),
+            np.linalg.norm(points - centre, axis=-1),
+        )
         if not depth[distance < radius + 0.004].any():
             depth += 0.75 * np.sqrt(np.clip(radius**2 - distance**2, 0, None))
     shade = np.stack([np.full_like(depth, 0.5), 0.05 + 90 * depth], -1)
@@ -188,7 +198,7 @@ def _holed(face: Mesh, seed: int) -> Mesh:
 
 
 def _holed_wedge() -> Model:
-    paste = Material(blend("#f3d266", "#d09a28", 1.5 * skin_positions()[1]), 0.42)
+    paste = Material(blend("#f2d678", "#c89428", 1.5 * skin_positions()[1]), 0.42)
     rind, size = Material(mottled("#d08e28", "#dea43c", 5, 0), 0.5), (0.15, 0.11, 0.065)
 
     def pinch(points: Array) -> Array:
@@ -200,7 +210,7 @@ def _holed_wedge() -> Model:
     _, _, tip, crust, _, bottom = warp(box(size, paste, divisions=12, right=rind, left=rind), pinch)
     return [tip, crust, bottom, *(_holed(face, seed) for seed, face in enumerate((front, back, top)))]
 
-# %% ../../../nbs/api/kitchens/assets/animal.ipynb #39915df1
+# %% ../../../nbs/api/kitchens/assets/animal.ipynb #97486567
 def _sector(degrees: float, radius: float, height: float, rind: Material, paste: Material) -> Model:
     "Part of a wheel, centred on the direction +x."
     edge = spline([(0.8, 0), (0.95, 0.13), (1, 0.5), (0.95, 0.87), (0.8, 1)], 11)
@@ -208,7 +218,7 @@ def _sector(degrees: float, radius: float, height: float, rind: Material, paste:
     angle = np.radians(np.linspace(-degrees / 2, degrees / 2, 40))
     reach, up = outline.T[..., None]
     shell = np.stack(np.broadcast_arrays(reach * np.cos(angle), reach * np.sin(angle), up), -1)
-    model = [Mesh(shell, rind, 0.5 + shell[..., :2] / 2)]
+    model = [Mesh(shell, rind, _from_above(shell, 1))]
     for cut in shell[:, 0], shell[:, -1]:
         inner = (0, 0, 0.5) + (cut - (0, 0, 0.5)) * (0.97, 0.97, 0.92)
         model.append(Mesh(np.stack([cut, inner]), rind))
@@ -217,26 +227,26 @@ def _sector(degrees: float, radius: float, height: float, rind: Material, paste:
     return place(model, scale=(radius, radius, height))
 
 
-def _cut_wheel(rind_colours: tuple[str, str], paste_colour: str, height: float) -> Model:
-    rind = Material(mottled(*rind_colours, 4, 0), 0.35)
-    paste = Material(speckled(paste_colour, "#d0a440", 1.6, 2.2, 1), 0.5)
-    wheel = place(_sector(255, 0.072, height, rind, paste), turn=(0, 0, 180))
-    # The piece lies on a cut face, so that the paste shows from behind the wheel too.
-    piece = place(place(_sector(55, 0.072, height, rind, paste), turn=(0, 0, 27.5)), turn=(90, 0, 0))
-    return wheel + put(piece, 0.092, 0, 160)
+def _cut_wheel(rind_colours: tuple[str, str], specks: str, rarity: float, height: float) -> Model:
+    rind = Material(mottled(*rind_colours, 1.5, 0), 0.5)
+    paste = Material(speckled("#fae49c", specks, 1.8, rarity, 1), 0.5)
+    wheel = place(_sector(235, 0.072, height, rind, paste), turn=(0, 0, 180))
+    piece = place(place(_sector(48, 0.072, height, rind, paste), turn=(0, 0, 24)), turn=(90, 0, 0))
+    # One piece lies on top, cut face up, so that the paste shows from behind the wheel too.
+    return wheel + put(piece, 0.075, 0, 160) + put(place(piece, scale=(1, 1, 0.6)), -0.03, 0, 60, height)
 
-# %% ../../../nbs/api/kitchens/assets/animal.ipynb #c6843356
+# %% ../../../nbs/api/kitchens/assets/animal.ipynb #39ec8cdd
 MODELS: dict[str, tuple[Callable[[], Model], ...]] = {
     "Egg": (
-        partial(_egg_box, "#a8a294", 125, 6, "#d39a68", "#c4854f"),
-        partial(_egg_box, "#7fa878", 168, 5, "#f2eadc", "#dcab7c"),
+        partial(_egg_box, "#c4bdab", 145, 6, "#d39a68", "#c4854f"),
+        partial(_egg_box, "#94b48c", 168, 5, "#f2eadc", "#dcab7c"),
         _egg_bowl,
     ),
     "Meat": (_bacon, _steak_on_board, _steaks_in_tray),
     "Mince": (_mince_in_tray, _mince_on_plate),
     "Cheese": (
         _holed_wedge,
-        partial(_cut_wheel, ("#e2a422", "#ecb836"), "#f6df8c", 0.055),
-        partial(_cut_wheel, ("#c08c3c", "#dcb464"), "#f4d878", 0.07),
+        partial(_cut_wheel, ("#e2a422", "#ecb836"), "#d0a440", 2.0, 0.05),
+        partial(_cut_wheel, ("#c89c50", "#e4c888"), "#55705c", 0.9, 0.07),
     ),
 }

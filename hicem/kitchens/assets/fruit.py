@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MODELS']
 
-# %% ../../../nbs/api/kitchens/assets/fruit.ipynb #b32bb987
+# %% ../../../nbs/api/kitchens/assets/fruit.ipynb #1e8cac51
 from collections.abc import Callable
 from functools import partial
 
@@ -23,7 +23,7 @@ from hicem.kitchens.assets.organic import (
     stalk,
     toppled,
 )
-from ..materials import Material, blend
+from ..materials import Material, blend, noise
 from ..meshes import Mesh, Model, ball, lathe, place, spline, warp
 from ...storage import Array
 
@@ -48,21 +48,21 @@ def _banana(skin: Material, length: float = 0.2, bend: float = 0.125) -> Model:
     points = np.stack([reach * np.sin(angle), straight[..., 1], -reach * np.cos(angle)], -1)
     return [Mesh(points - points[0, 0], skin)]
 
-# %% ../../../nbs/api/kitchens/assets/fruit.ipynb #8e58d0eb
+# %% ../../../nbs/api/kitchens/assets/fruit.ipynb #f64a25e9
 def _banana_hand(count: int, ends: str, *, arched: bool) -> Model:
     skin, hand = _banana_skin(ends, 2.7), ball((0.009, 0.015, 0.008), Material("#4a3a1a", 0.8), 10)
     for index, side in enumerate(np.arange(count) - (count - 1) / 2):
         finger = _banana(skin, 0.195 + 0.008 * (index % 2))
         roll = 180 - 22 * side if arched else 26 * side
-        finger = place(finger, at=(0, 0.007 * side, 0), turn=(roll, 0, 8.5 * side))
+        finger = place(finger, at=(0, 0.007 * side, 0), turn=(roll, 0, 8 * side))
         hand += lumpy(finger, 0.0006, 0.1, index)
     return hand
 
 
 def _ripe_bananas() -> Model:
     skin = _banana_skin("#c99420", 1.25)
-    first, second = (place(_banana(skin, length), turn=(90, 0, 0)) for length in (0.215, 0.195))
-    return put(first, 0, 0.024) + put(second, 0.008, -0.022, 4)
+    first, second = (place(_banana(skin, length, 0.1), turn=(90, 0, 0)) for length in (0.215, 0.195))
+    return put(first, 0, 0.024) + put(second, 0.006, -0.03, 4)
 
 # %% ../../../nbs/api/kitchens/assets/fruit.ipynb #e842e4f0
 _TRIO = ((-0.041, -0.02), (0.042, -0.025), (0.004, 0.049))  # centres of three fruit that nearly touch
@@ -95,15 +95,17 @@ def _oranges(colour: str, *, halved: bool) -> Model:
         m for seed, at in enumerate(_TRIO) for m in put(_orange(skin, calyx, 0.04 - 0.001 * seed, seed), *at)
     ]
 
-# %% ../../../nbs/api/kitchens/assets/fruit.ipynb #bef2d85b
+# %% ../../../nbs/api/kitchens/assets/fruit.ipynb #03822824
 def _apples(colour: str, streaks: str, share: float, count: int) -> Model:
     _, along = skin_positions()
-    skin = blend(colour, streaks, share + 0.13 * grain((14, 0.8), 0) + 0.2 * grain(14, 1))
+    skin = blend(
+        colour, streaks, share + 0.07 * grain((5, 0.6), 0) + 0.05 * grain(0.7, 3) + 0.2 * grain(12, 1)
+    )
     skin = blend(speckled(skin, "#dfcf8a", 0.5, 2.7, 2), "#8f8a35", (along - 0.85) * 8)
     peel, wood = Material(skin, 0.27), Material("#4a3018", 0.8)
-    outline = [(0, 8), (8, 4), (17, 0), (29, 11), (38, 33), (39, 50), (32, 66), (19, 72), (8, 67), (0, 60)]
+    outline = [(0, 8), (8, 4), (18, 1), (32, 12), (39, 31), (39.5, 48), (33, 65), (19, 72), (8, 67), (0, 60)]
     apple = lobed(lathe(spline(outline, 28) / 1000, peel, 35), 5, 0.035)
-    apple += stalk([(0, 0, 0.06), (0.001, 0, 0.075), (0.007, 0, 0.088)], (0.0013, 0.0013, 0.002), wood)
+    apple += stalk([(0, 0, 0.06), (0.001, 0, 0.072), (0.006, 0, 0.083)], (0.0013, 0.0013, 0.002), wood)
     spots = _TRIO if count == 3 else ((-0.042, 0), (0.042, 0.012))
     return [m for i, at in enumerate(spots) for m in put(lumpy(apple, 0.0013, 0.11, i), *at, 140 * i)]
 
@@ -124,7 +126,7 @@ def _pears(colour: str, russet: str, girth: float, standing: int) -> Model:
     other = put(pears[1], 0.03, 0.036, 70) if standing else put(toppled(pears[1]), 0.008, 0.032, 172)
     return put(toppled(pears[0]), 0, -0.034) + other
 
-# %% ../../../nbs/api/kitchens/assets/fruit.ipynb #7e9c5602
+# %% ../../../nbs/api/kitchens/assets/fruit.ipynb #8a788c29
 def _eyes(across: Array, along: Array) -> Array:
     "1 at the centre of an eye, 0 in the grooves between."
     return np.asarray(
@@ -148,15 +150,17 @@ def _pineapple(ripe: str, unripe: str, height: float, *, lying: bool = False) ->
     across, along = skin_positions(256)
     eyes = _eyes(across, along)
     skin = blend(unripe, ripe, 1.5 * eyes + 0.55 - 1.1 * along)
-    skin = blend(blend(skin, "#46330f", 1 - 5.5 * eyes), "#5e3c1a", (eyes - 0.86) * 9)
+    skin = blend(blend(skin, "#46330f", 1 - 5.5 * eyes), "#7a5a2c", (eyes - 0.88) * 7)
+    skin = blend(skin, "#54401a", 0.2 + 0.14 * noise(0.9, 0) + 0.1 * noise(9, 1))
     outline = spline([(0, 0), (30, 1), (50, 20), (57, 70), (52, 120), (35, 146), (0, 152)], 52)
     body = lathe(outline * (0.001, height / 152), Material(skin, 0.5), 84)[0]
     raised = _eyes(*np.meshgrid(np.linspace(0, 1, 85), np.linspace(0, 1, 52)))
     points = body.points * (1 + 0.075 * (np.sqrt(raised[..., None]) - 0.5) * (1, 1, 0))
-    whole = [Mesh(points, body.material), *place(_crown(0.075 if lying else 0.118), at=(0, 0, height))]
+    crown = place(_crown(0.118), scale=0.78 if lying else 1)
+    whole = [Mesh(points, body.material), *place(crown, at=(0, 0, height))]
     return toppled(whole) if lying else whole
 
-# %% ../../../nbs/api/kitchens/assets/fruit.ipynb #498e8e32
+# %% ../../../nbs/api/kitchens/assets/fruit.ipynb #fecf5ae4
 MODELS: dict[str, tuple[Callable[[], Model], ...]] = {
     "Banana": (
         partial(_banana_hand, 4, "#b9b82e", arched=True),
@@ -165,9 +169,9 @@ MODELS: dict[str, tuple[Callable[[], Model], ...]] = {
     ),
     "Orange": (partial(_oranges, "#ee7206", halved=False), partial(_oranges, "#f07e08", halved=True)),
     "Apple": (
-        partial(_apples, "#a5141a", "#dc9a3c", 0.16, 3),
-        partial(_apples, "#74ad25", "#b0cc48", 0.35, 3),
-        partial(_apples, "#7d0d18", "#c8402c", 0.25, 2),
+        partial(_apples, "#92121a", "#d0702c", 0.16, 3),
+        partial(_apples, "#6c9f28", "#aac250", 0.35, 3),
+        partial(_apples, "#b8241c", "#dcc04c", 0.38, 2),
     ),
     "Pear": (
         partial(_pears, "#9aa83c", "#96753a", 0.9, 0),
@@ -177,6 +181,6 @@ MODELS: dict[str, tuple[Callable[[], Model], ...]] = {
     "Pineapple": (
         partial(_pineapple, "#dc9c26", "#77702a", 0.155),
         partial(_pineapple, "#bfa030", "#46602a", 0.135),
-        partial(_pineapple, "#d8922a", "#6e6a28", 0.145, lying=True),
+        partial(_pineapple, "#d8922a", "#6e6a28", 0.14, lying=True),
     ),
 }

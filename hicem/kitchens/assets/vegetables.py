@@ -26,7 +26,11 @@ from hicem.kitchens.assets.organic import (
 from ..materials import Material, blend
 from ..meshes import Model, ball, lathe, place, spline, warp
 
-# %% ../../../nbs/api/kitchens/assets/vegetables.ipynb #142109be
+# %% ../../../nbs/api/kitchens/assets/vegetables.ipynb #8cc754ee
+def _curled(model: Model, curl: float, middle: float) -> Model:
+    return warp(model, lambda points: points + (points[..., 2:] - middle) ** 2 * (0, curl, 0))
+
+# %% ../../../nbs/api/kitchens/assets/vegetables.ipynb #3f5bff3e
 def _onion_half(skin: Material, flesh: str, rings: str) -> Model:
     _, along = skin_positions()
     layers = np.cos(7 * np.pi * along + 0.15 * grain(9, 0)) ** 6
@@ -37,20 +41,20 @@ def _onion_half(skin: Material, flesh: str, rings: str) -> Model:
 
 def _onions(dark: str, light: str, cut: tuple[str, str] | None = None) -> Model:
     across, along = skin_positions()
-    paper = blend(dark, light, 0.5 + 0.2 * grain((25, 0.7), 0) + 0.2 * grain((16, 7), 1))
-    paper = blend(paper, "#4d2412", 0.35 * np.cos(19 * np.pi * across + 0.4 * grain(14, 2)) ** 16)
+    paper = blend(dark, light, 0.5 + 0.1 * grain((14, 0.5), 0) + 0.27 * grain((10, 6), 1))
+    paper = blend(paper, "#4d2412", 0.17 * np.cos(19 * np.pi * across + 0.4 * grain(14, 2)) ** 16)
     skin, dry = Material(blend(paper, "#a98455", (along - 0.86) * 7), 0.3), Material("#b39a70", 0.9)
-    outline = [(0, 1), (12, 1), (30, 11), (38, 32), (32, 53), (16, 67), (6, 77), (3.5, 90), (0, 98)]
+    outline = [(0, 1), (12, 1), (30, 11), (38, 32), (32, 53), (17, 66), (6, 74), (4, 84), (0, 88)]
     onion = lobed(lathe(spline(outline, 28) / 1000, skin), 7, 0.025)
     onion += lumpy(ball((0.009, 0.009, 0.004), dry, 14), 0.001, 0.006, 0)
     first, second, third = (lumpy(onion, 0.0013, 0.07, seed) for seed in range(3))
     last = _onion_half(skin, *cut) if cut else place(third, turn=(0, 50, 0))
     return put(toppled(first), -0.048, -0.028, 200) + put(last, 0.046, -0.03, -20) + put(second, 0, 0.04)
 
-# %% ../../../nbs/api/kitchens/assets/vegetables.ipynb #eb4a8246
+# %% ../../../nbs/api/kitchens/assets/vegetables.ipynb #aafd79f8
 def _garlic(streaks: str, bulbs: int) -> Model:
-    across, along = skin_positions()
-    paper = blend("#f3eee2", streaks, 0.2 + 0.25 * grain((20, 0.9), 0) + 0.12 * grain(9, 1))
+    _, along = skin_positions()
+    paper = blend("#ece5d5", streaks, 0.2 + 0.25 * grain((20, 0.9), 0) + 0.12 * grain(9, 1))
     skin = Material(blend(paper, "#b8a078", (np.abs(along - 0.5) - 0.41) * 9), 0.6)
     outline = [(0, 2), (10, 0), (25, 6), (31, 20), (25, 35), (11, 45), (5, 54), (4, 68), (0, 71)]
     bulb = lobed(lathe(spline(outline, 22) / 1000, skin, 54), 9, 0.2)
@@ -60,12 +64,12 @@ def _garlic(streaks: str, bulbs: int) -> Model:
         return model + put(place(lumpy(bulb, 0.001, 0.05, 2), scale=0.93), 0.004, -0.036)
     husk = Material(mottled("#efe0c8", "#d5ae9c", (20, 2), 2), 0.4)
     clove = lathe(spline([(0, 0), (7, 3), (10, 14), (6, 28), (0, 39)], 12) / 1000, husk, 10)
-    clove = toppled(warp(clove, lambda points: points + (points[..., 2:] - 0.015) ** 2 * (0, 20, 0)))
+    clove = toppled(_curled(clove, 20, 0.015))
     for x, y, yaw in (-0.04, -0.035, 30), (0, -0.03, 120), (0.038, -0.036, -20):
         model += put(clove, x, y, yaw)
     return model
 
-# %% ../../../nbs/api/kitchens/assets/vegetables.ipynb #16ec8da8
+# %% ../../../nbs/api/kitchens/assets/vegetables.ipynb #d4f74972
 def _carrot_top(green: Material, seed: int) -> Model:
     top: Model = []
     for shoot in range(5):
@@ -79,7 +83,7 @@ def _carrot_top(green: Material, seed: int) -> Model:
 
 def _carrots(count: int, length: float, *, leafy: bool) -> Model:
     _, along = skin_positions()
-    root = speckled(mottled("#e8600e", "#f27d1e", (2, 12), 0), "#f0b078", (0.45, 9), 1.6, 1)
+    root = speckled(mottled("#d8580e", "#e8761e", (2, 12), 0), "#f0b078", (0.45, 9), 1.6, 1)
     root = speckled(root, "#a8480f", (0.45, 7), 1.8, 2)
     skin = Material(blend(root, "#5d5a1e", (along - 0.955) * 30), 0.55)
     green, model = Material(mottled("#2f6a1e", "#5c9630", 9, 3), 0.55), []
@@ -105,7 +109,7 @@ def _potatoes(dark: str, light: str, count: int, size: float) -> Model:
         model += put(toppled(tuber), x, y, yaw)
     return place(model, scale=size)
 
-# %% ../../../nbs/api/kitchens/assets/vegetables.ipynb #646f03e2
+# %% ../../../nbs/api/kitchens/assets/vegetables.ipynb #b95d2eb7
 def _courgettes(dark: str, light: str, count: int, *, sliced: bool = False) -> Model:
     across, along = skin_positions()
     stripes = np.cos(7 * np.pi * across) ** 6
@@ -116,8 +120,7 @@ def _courgettes(dark: str, light: str, count: int, *, sliced: bool = False) -> M
     whole = lobed(lathe(spline(outline, 40) / 1000, skin, 28), 7, 0.05)
     whole += stalk([(0, 0, 0.18), (0, 0.001, 0.194), (0, 0.004, 0.207)], (0.012, 0.008, 0.009), stem)
     for index in range(count):
-        bent = warp(whole, lambda points: points + (points[..., 2:] - 0.1) ** 2 * (0, 0.9, 0))
-        bent = toppled(lumpy(place(bent, scale=1 - 0.06 * index), 0.001, 0.12, index))
+        bent = toppled(lumpy(place(_curled(whole, 0.9, 0.1), scale=1 - 0.06 * index), 0.001, 0.12, index))
         model += put(bent, 0.009 * (-1) ** index, 0.048 * index, 180 * (index == 2) + 3 * index)
     if sliced:
         flesh = blend(blend("#ece8b8", "#b5cc6a", 1 - 4 * along), "#d5cf8e", 1 - 9 * np.abs(along - 0.6))
@@ -127,7 +130,7 @@ def _courgettes(dark: str, light: str, count: int, *, sliced: bool = False) -> M
             model += put(disc, x, y)
     return model
 
-# %% ../../../nbs/api/kitchens/assets/vegetables.ipynb #dddd8e13
+# %% ../../../nbs/api/kitchens/assets/vegetables.ipynb #e4ab9271
 def _pepper(colour: str, green: Material, seed: int) -> Model:
     skin = Material(blend(colour, "#40200a", 0.05 + 0.04 * grain((20, 6), seed)), 0.18)
     outline = [(0, 10), (9, 6), (20, 0), (31, 12), (38, 42), (43, 72), (38, 90), (25, 95), (12, 88), (0, 84)]
@@ -157,17 +160,16 @@ def _peppers(lying: str, *standing: str) -> Model:
 def _chillies(*colours: str) -> Model:
     skins = {colour: Material(colour, 0.2) for colour in colours}
     green, model = Material("#47722a", 0.5), []
-    outline = spline([(0, 0), (3, 8), (6.5, 35), (9, 70), (9, 92), (6, 101), (0, 103)], 26) / 1000
+    outline = spline([(0, 0), (3, 8), (6, 35), (8, 70), (8.5, 92), (6, 101), (0, 103)], 26) / 1000
     for index, colour in enumerate(colours):
         pod = lathe(outline, skins[colour], 12) + place(
-            ball((0.008, 0.008, 0.005), green, 12), at=(0, 0, 0.1)
+            ball((0.0075, 0.0075, 0.005), green, 12), at=(0, 0, 0.1)
         )
         pod += stalk([(0, 0, 0.1), (0, 0.002, 0.116), (0, 0.011, 0.13)], (0.003, 0.0018, 0.0024), green)
-        curl = np.array([0, 3.2 + 1.1 * np.sin(2.4 * index), 0])
-        pod = warp(pod, lambda points, curl=curl: points + (points[..., 2:] - 0.07) ** 2 * curl)  # type: ignore[misc]
+        pod = toppled(lumpy(_curled(pod, 4.2 + 1.1 * np.sin(2.4 * index), 0.07), 0.0007, 0.03, index))
         side = index - (len(colours) - 1) / 2
-        pod = toppled(lumpy(pod, 0.0006, 0.03, index))
-        model += put(pod, 0.012 * np.sin(2.0 * index), 0.026 * side, -7 * side)
+        pod = place(pod, scale=(-1 if index == 1 else 1, 1, 1))
+        model += put(pod, 0.016 * np.sin(2.0 * index), 0.026 * side, -5 * side)
     return model
 
 # %% ../../../nbs/api/kitchens/assets/vegetables.ipynb #009f9d4b
