@@ -48,13 +48,15 @@ class SubConcept:
     rows: Sequence[int]  # the training images labelled with it
     positive: bool = True
 
-# %% ../../nbs/api/study/questions.ipynb #c1457a08
+# %% ../../nbs/api/study/questions.ipynb #da87f27a
 def _control_words(
     parent: str, sub_concepts: Sequence[SubConcept], words: Sequence[str] | None, concepts: Sequence[str]
 ) -> list[str]:
     positive = [sub for sub in sub_concepts if sub.positive]
     children = [sub.name for sub in positive if sub.parent == parent]
-    taken = {name.casefold() for name in (parent, *children)}
+    taken = {parent.casefold()}
+    while below := {sub.name.casefold() for sub in positive if sub.parent.casefold() in taken} - taken:
+        taken |= below
 
     def usable(names: Sequence[str]) -> list[str]:
         return list({name.casefold(): name for name in names if name.casefold() not in taken}.values())
