@@ -17,7 +17,7 @@ from .utensils import BLACK, CHINA, STEEL, mug, spoon, whisk
 from ..materials import Material, blend, noise
 from ..meshes import Mesh, Model, box, lathe, place, tube
 
-# %% ../../../nbs/api/kitchens/assets/fittings.ipynb #68441a41
+# %% ../../../nbs/api/kitchens/assets/fittings.ipynb #ceb8ebf3
 Span = tuple[float, float]
 WORKTOP_HEIGHT = 0.9
 _UNDERSIDE = WORKTOP_HEIGHT - 0.036
@@ -42,7 +42,7 @@ def block(x: Span, y: Span, z: Span, material: Material, rounding: float = 0.003
     size = [high - low for low, high in (x, y, z)]
     return projected(place(box(size, material, rounding, divisions=1), (sum(x) / 2, sum(y) / 2, z[0])))
 
-
+# %% ../../../nbs/api/kitchens/assets/fittings.ipynb #405d7584
 def _disc(radius: float, height: float, material: Material) -> Model:
     return lathe([(radius, 0), (radius, 0.8 * height), (0.9 * radius, height), (0, height)], material, 16)
 
@@ -132,7 +132,7 @@ def wall_cabinets(x: Span, doors: int, style: Style) -> Model:
         model += place(upright, turn=(0, 180, 0))  # turned over, so that the handle is at the bottom
     return model
 
-# %% ../../../nbs/api/kitchens/assets/fittings.ipynb #4662ff5c
+# %% ../../../nbs/api/kitchens/assets/fittings.ipynb #239d42b0
 def worktop(x: Span, y: Span, style: Style, hole: tuple[Span, Span] | None = None) -> Model:
     "A slab with rounded edges that overhang the spans by a centimetre, and with a hole for a sink."
     top, pieces = WORKTOP_HEIGHT, [(x, y)]
@@ -153,7 +153,7 @@ def worktop(x: Span, y: Span, style: Style, hole: tuple[Span, Span] | None = Non
         model += projected(sheet(*piece, (top, top), style.worktop))
     return model
 
-
+# %% ../../../nbs/api/kitchens/assets/fittings.ipynb #ac428bb7
 def sink(x: Span, y: Span, style: Style, material: Material = STEEL) -> Model:
     "A basin 15 cm deep for a hole of these spans, with a swan-necked tap behind it."
     rim = [(-0.018, 0.02, 0.0), (-0.016, 0.02, 0.004), (0.008, 0.035, 0.004), (0.014, 0.04, -0.004)]
@@ -221,7 +221,7 @@ def socket(x: float, z: float = 1.04) -> Model:
             model += sheet((pin - 0.004, pin + 0.004), (-0.011, -0.011), (z + up, z + up + 0.009), BLACK)
     return model
 
-# %% ../../../nbs/api/kitchens/assets/fittings.ipynb #8f776666
+# %% ../../../nbs/api/kitchens/assets/fittings.ipynb #cfa1072e
 def shelf(x: Span, z: float, material: Material) -> Model:
     "A shallow shelf of white mugs."
     model = block(x, (-0.13, 0), (z - 0.025, z), material)
@@ -237,7 +237,7 @@ def tool_rail(x: Span, z: float, timber: Material) -> Model:
         model += place(tool, (across, -0.04, z + 0.005), (180, 0, 0))
     return model
 
-
+# %% ../../../nbs/api/kitchens/assets/fittings.ipynb #2d60a0ab
 def towel(x: float, y: float, cloth: Material) -> Model:
     "A tea towel that hangs over the top drawer of cabinets whose worktop begins at `y`."
     across, drop = np.meshgrid(np.linspace(-1, 1, 24), np.linspace(1, 0, 8))

@@ -54,7 +54,7 @@ def _board(surface: Surface, material: Material) -> Model:
 def _cloth(colour: str) -> Material:
     return Material(tiles("#e6e4de", colour, (9, 5), variation=0, joint=16)[::4, ::4], roughness=0.9)
 
-# %% ../../../nbs/api/kitchens/assets/rooms.ipynb #7182fdf5
+# %% ../../../nbs/api/kitchens/assets/rooms.ipynb #710b66b2
 _LEDGE = Surface((-0.38, 0.38), (-0.31, -0.05), 0.955)
 
 
@@ -83,7 +83,7 @@ def _corner() -> Model:
     model += fittings.shelf((-0.62, -0.12), 1.26, Material(wood("#a88458", "#7a5836")))
     return model + fittings.socket(-0.2) + fittings.wall_cabinets((-1.54, -1.04), 1, style)
 
-
+# %% ../../../nbs/api/kitchens/assets/rooms.ipynb #ada4d0e6
 def _with_table() -> Model:
     "Sage cabinets under pale wood, with a painted table pushed against them."
     ash = Material(tiles(wood("#b5a794", "#978670"), "#8f795e", (16, 2), 0.375, 0.035, 0.5), 0.45)
@@ -94,7 +94,7 @@ def _with_table() -> Model:
     model += hob((0.37, 0.95), (-0.57, -0.06), gas=False) + fittings.window((-0.6, 0.4), 1.0, 4, CHINA, 20)
     return model + fittings.socket(0.62) + fittings.shelf((-1.25, -0.72), 1.22, ash)
 
-# %% ../../../nbs/api/kitchens/assets/rooms.ipynb #253667cd
+# %% ../../../nbs/api/kitchens/assets/rooms.ipynb #fe54e7c9
 _BOARD = Surface((0.14, 0.46), (-1.78, -1.28), 0.925)
 
 
@@ -112,14 +112,14 @@ def _island() -> Model:
         model + fittings.towel(0.08, -0.62, _cloth("#55595e")) + fittings.wall_cabinets((1.0, 2.1), 2, style)
     )
 
-
+# %% ../../../nbs/api/kitchens/assets/rooms.ipynb #069fee08
 def _peninsula() -> Model:
     "Glossy teal cabinets under speckled quartz, and a peninsula with the hob and a raised bar."
     oak = Material(wood("#85705c", "#5f4d3d", 4), 0.45)
     style = Style(
         Material("#4a7a80", 0.25), Material(granite("#b3b0a8", "#c8c6c0", "#98958f", 3), 0.35), panelled=False
     )
-    model = _run((-2.1, 2.1), 0.62, "cdcdcdc", style, (0.0, 0.55))
+    model = _run((-2.1, 2.1), 0.62, "cdcdcdc", style, (0.0, 0.55), BLACK)
     x, y = (-1.55, 0.55), (-1.98, -1.4)
     model += cabinets(x, y, "codc", style) + worktop(x, y, style)
     model += block(x, (-1.5, -1.38), (0, 0.94), style.paint)

@@ -6,16 +6,16 @@
 __all__ = ['STEEL', 'BLACK', 'CHINA', 'MODELS', 'saucepan', 'frying_pan', 'casserole', 'kettle', 'mug', 'mugs', 'plates', 'spoon',
            'whisk', 'utensil_pot', 'rolling_pin', 'knife_block', 'grater']
 
-# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #fa3b5ef9
+# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #e8dbb5fc
 from collections.abc import Callable
 
 import numpy as np
 
-from .finishes import wood
+from .finishes import marble, wood
 from ..materials import Material, blend
 from ..meshes import Mesh, Model, ball, box, lathe, place, spline, tube
 
-# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #1583dc63
+# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #dd138276
 STEEL = Material("#c9cbce", roughness=0.3, metallic=0.85)
 BLACK = Material("#1c1c1e", roughness=0.42)
 CHINA = Material("#eeeeea", roughness=0.15)
@@ -40,21 +40,23 @@ def _vessel(radius: float, height: float, foot: float, outside: Material, inside
 def _handle(radius: float, height: float, length: float, grip: Material) -> Model:
     path = np.linspace((0.02, 0, 0.004), (length, 0, 0.035), 16)
     parts = tube([(0, 0, 0), path[2]], 0.005, STEEL)
-    parts += tube(path, [0, 0.007, 0.007, 0.008, 0.008, 0.009, 0.009, 0.008, 0], grip)
+    parts += tube(path, [0.005, 0.007, 0.007, 0.008, 0.009, 0.009], grip) + place(
+        ball(0.009, grip, 12), path[-1]
+    )
     return place(parts, at=(radius - 0.002, 0, height), scale=(1, 1.4, 1))
 
-# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #b9f236f5
+# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #96103b86
 def saucepan() -> Model:
     "A steel milk pan."
-    return _vessel(0.068, 0.082, 0.065, STEEL, STEEL) + _handle(0.068, 0.066, 0.115, BLACK)
+    return _vessel(0.068, 0.082, 0.065, STEEL, STEEL) + _handle(0.068, 0.066, 0.108, BLACK)
 
 
 def frying_pan() -> Model:
     "A small non-stick pan with a wooden handle."
     coating = Material("#2e2f33", roughness=0.35)
-    return _vessel(0.076, 0.032, 0.06, BLACK, coating) + _handle(0.075, 0.025, 0.105, _beech())
+    return _vessel(0.076, 0.032, 0.06, BLACK, coating) + _handle(0.075, 0.025, 0.097, _beech())
 
-
+# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #48dd07db
 def casserole() -> Model:
     "A lidded pot of enamelled iron."
     enamel = Material("#1f5a70", roughness=0.18)
@@ -75,7 +77,7 @@ def kettle() -> Model:
     arch = spline([(-0.05, 0, 0.095), (-0.056, 0, 0.16), (0, 0, 0.195), (0.05, 0, 0.16), (0.046, 0, 0.1)])
     return body + lid + knob + spout + tube(arch, [0.004, 0.005, 0.01, 0.01, 0.005, 0.004], BLACK)
 
-# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #ef2837be
+# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #29b54dd8
 def mug(glaze: Material = CHINA) -> Model:
     "An empty mug."
     loop = spline([(0.04, 0, 0.08), (0.066, 0, 0.081), (0.074, 0, 0.052), (0.038, 0, 0.022)])
@@ -91,13 +93,13 @@ def mugs() -> Model:
 def plates() -> Model:
     "A stack of five side plates with blue rims."
     cobalt = Material("#27478c", roughness=0.15)
-    plate = lathe([(0, 0), (0.045, 0), (0.076, 0.013)], CHINA)
-    plate += lathe([(0.076, 0.013), (0.077, 0.015), (0.075, 0.017), (0.066, 0.0145)], cobalt)
+    plate = lathe([(0, 0), (0.045, 0), (0.076, 0.013), (0.077, 0.015), (0.075, 0.017)], CHINA)
+    plate += lathe([(0.075, 0.017), (0.066, 0.0145)], cobalt)
     plate += lathe([(0.066, 0.0145), (0.054, 0.012), (0.044, 0.005), (0, 0.004)], CHINA)
     shifts = np.random.default_rng(0).uniform(-0.002, 0.002, (5, 2))
     return [mesh for level, (x, y) in enumerate(shifts) for mesh in place(plate, (x, y, 0.009 * level))]
 
-# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #2bd1f4e1
+# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #1661e674
 def spoon(material: Material) -> Model:
     "A spoon of 25 cm that stands on the end of its handle."
     handle = tube([(0, 0, 0), (0, 0, 0.002), (0, 0, 0.2)], [0, 0.006, 0.005], material)
@@ -122,14 +124,13 @@ def utensil_pot() -> Model:
 
 
 def rolling_pin() -> Model:
-    "A wooden roller between two black handles."
-    roller = lathe(
-        [(0, -0.075), (0.025, -0.075), (0.027, -0.072), (0.027, 0.072), (0.025, 0.075), (0, 0.075)], _beech()
-    )
+    "A marble roller between two black handles; a wooden one would pass for a bundle of spaghetti."
+    outline = [(0, -0.075), (0.025, -0.075), (0.027, -0.072), (0.027, 0.072), (0.025, 0.075), (0, 0.075)]
+    roller = lathe(outline, Material(marble("#8c9096", "#2f3238"), roughness=0.25))
     grip = lathe(spline([(0.008, 0.075), (0.007, 0.085), (0.012, 0.112), (0, 0.128)], 12), BLACK, 16)
     return place(roller + grip + place(grip, turn=(180, 0, 0)), (0, 0, 0.027), (0, 90, 0))
 
-# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #c35430ef
+# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #60d6956a
 def knife_block() -> Model:
     "Five knives in a slanted block."
     walnut = Material(wood("#7d5636", "#4a2f1c").transpose(1, 0, 2))
@@ -146,7 +147,7 @@ def knife_block() -> Model:
     foot = place(box((0.13, 0.088, 0.045), walnut, 0.004), (0.022, 0, 0))
     return foot + place(block, (0, 0, 0.022), (0, 28, 0))
 
-
+# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #881d53da
 def grater() -> Model:
     "A box grater, whose holes are painted on."
     y, x = np.indices((128, 64))
@@ -161,7 +162,7 @@ def grater() -> Model:
     arch = spline([(-0.033, 0, 0.16), (-0.028, 0, 0.195), (0, 0, 0.203), (0.028, 0, 0.195), (0.033, 0, 0.16)])
     return sides + box((0.105, 0.081, 0.01), BLACK) + tube(arch, [0.004, 0.009, 0.009, 0.004], BLACK)
 
-
+# %% ../../../nbs/api/kitchens/assets/utensils.ipynb #2bbd99d6
 MODELS: dict[str, tuple[Callable[[], Model], ...]] = {
     "Distractor": (
         saucepan,
