@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['chi_square', 'create_study']
 
-# %% ../../nbs/api/study/index.ipynb #083258c2
+# %% ../../nbs/api/study/index.ipynb #340c9802
+from .creation import create_study  # noqa: F401
 from .significance import chi_square
 
 _all_ = ["chi_square", "create_study"]
