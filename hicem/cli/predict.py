@@ -92,7 +92,7 @@ def _kept(examples: Unlabelled, names: Sequence[str]) -> _Columns:
         columns.append((column, examples.table.columns[column]))
     return columns
 
-# %% ../../nbs/api/cli/predict.ipynb #9cf46768
+# %% ../../nbs/api/cli/predict.ipynb #f4c38d10
 def _predictions(given: dict[str, Any]) -> str:
     model, options = load(given["folder"]), TableOptions(given["encoding"], given["sheet"], given["decimal"])
     source, hierarchy = _source(model, given["folder"]), model.hierarchy_
@@ -104,8 +104,7 @@ def _predictions(given: dict[str, Any]) -> str:
     if path := given["corrections"]:
         others = [source.get("target", ""), *(source.get("features") or []), *given["keep"]]
         # --sheet is the input's, unless there is no other table.
-        shared = examples.table is None or path.samefile(examples.table.path)
-        options = options if shared else options._replace(sheet=None)
+        options = options._replace(sheet=None) if examples.table else options
         marks = read_corrections(path, hierarchy, examples, options, other_columns=others)
     show_notes(examples.table.notes if examples.table else [])
     features = _features(model, examples, given)

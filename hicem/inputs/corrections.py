@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['find_concept', 'parse_corrections', 'read_corrections']
 
-# %% ../../nbs/api/inputs/corrections.ipynb #4e25aae4
-import os
+# %% ../../nbs/api/inputs/corrections.ipynb #2c2fe90f
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -85,10 +85,10 @@ def _by_image(table: Table, column: str, examples: Unlabelled) -> list[list[int]
         for cell, path in zip(cells, locate_images(cells, table.path.parent), strict=True)
     ]
 
-# %% ../../nbs/api/inputs/corrections.ipynb #f4c7e0f3
+# %% ../../nbs/api/inputs/corrections.ipynb #345053e5
 def _examples_meant(table: Table, examples: Unlabelled) -> tuple[str | None, list[list[int]]]:
     "The key column, and the positions among `examples` that each row corrects."
-    if examples.table and os.path.samefile(examples.table.path, table.path):
+    if table is examples.table:
         return None, [[position] for position in range(len(table.rows))]
     if examples.images and (key := table.find("image") or image_column(table, list(table.columns))):
         meant = _by_image(table, key, examples)
@@ -103,11 +103,18 @@ def _examples_meant(table: Table, examples: Unlabelled) -> tuple[str | None, lis
             table.problems.add(f"{cell!r} is not among the examples", "Name it as the predictions do.", row)
     return key, meant
 
-# %% ../../nbs/api/inputs/corrections.ipynb #493c01ec
+# %% ../../nbs/api/inputs/corrections.ipynb #a0a74b3b
+_PREDICTED = re.compile(r"prediction|probability|uncorrected|p\(.*\)")
+
+
+def _is_correction(name: str, cells: Sequence[str], hierarchy: Hierarchy) -> bool:
+    return bool(_matches(name, hierarchy)) or (holds_flags(cells) and not _PREDICTED.fullmatch(name))
+
+# %% ../../nbs/api/inputs/corrections.ipynb #a51beb5c
 def _table_marks(table: Table, hierarchy: Hierarchy, others: Collection[str | None]) -> Array:
     marks, seen = np.full((len(table.rows), len(hierarchy)), np.nan, np.float32), dict[int, str]()
     for name, cells in table.columns.items():
-        if name in others or not (_matches(name, hierarchy) or holds_flags(cells)):
+        if name in others or not _is_correction(name, cells, hierarchy):
             continue
         try:
             column = find_concept(name, hierarchy)
@@ -121,7 +128,7 @@ def _table_marks(table: Table, hierarchy: Hierarchy, others: Collection[str | No
         table.problems.add("no column is a concept", f"Head a column with one, like {hierarchy.paths[-1]!r}.")
     return marks
 
-# %% ../../nbs/api/inputs/corrections.ipynb #d933b50f
+# %% ../../nbs/api/inputs/corrections.ipynb #b1465c43
 def read_corrections(
     path: Path,
     hierarchy: Hierarchy,
@@ -131,7 +138,9 @@ def read_corrections(
     other_columns: Sequence[str] = (),  # known to be no concepts, such as the target
 ) -> Array:
     "The (examples, concepts) marks in a table: 1, 0, or NaN to leave alone."
-    table, rules = read_table(path, [*examples.keys, *hierarchy.paths], options), InterventionRules(hierarchy)
+    table, rules = examples.table, InterventionRules(hierarchy)
+    if table is None or not path.samefile(table.path):
+        table = read_table(path, [*examples.keys, *hierarchy.paths], options)
     key, meant = _examples_meant(table, examples)
     given = _table_marks(table, hierarchy, {key, *map(table.find, other_columns)})
     marks = np.full((len(next(iter(examples.keys.values()))), len(hierarchy)), np.nan, np.float32)

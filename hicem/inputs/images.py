@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['IMAGE_SUFFIXES', 'open_image', 'list_images', 'locate_images', 'check_images']
 
-# %% ../../nbs/api/inputs/images.ipynb #877dbd5e
+# %% ../../nbs/api/inputs/images.ipynb #8f92ddaf
 import os
 import unicodedata
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from glob import glob
 from io import BytesIO
 from itertools import takewhile
 from pathlib import Path, PureWindowsPath
@@ -72,7 +73,7 @@ def open_image(path: Path | str) -> Image.Image:
     except _UNREADABLE as error:
         raise ValueError(f"Cannot read the image {path} ({_why_unreadable(error)}). {_REPLACE}") from error
 
-# %% ../../nbs/api/inputs/images.ipynb #929b5b79
+# %% ../../nbs/api/inputs/images.ipynb #9bfa143c
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".ppm", ".pgm", ".avif", ".heic", ".heif"),
@@ -81,13 +82,9 @@ IMAGE_SUFFIXES = (
 
 def list_images(folder: Path) -> list[Path]:
     "The images in `folder` and below it, in order of their paths."
-    found = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in IMAGE_SUFFIXES
-        and not path.is_dir()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    ]
+    # Unlike Path.rglob, this follows linked folders and skips hidden ones.
+    paths = sorted(folder / name for name in glob("**/*", root_dir=folder, recursive=True))
+    found = [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir()]
     if not found:
         raise ValueError(f"There are no images in {folder}. They are known by a suffix such as .jpg or .png.")
     return found

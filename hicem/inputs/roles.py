@@ -54,15 +54,19 @@ def image_column(table: Table, among: Sequence[str]) -> str | None:
         table.problems.add(f"the columns {found} all hold image paths", "Choose one with --image-column.")
     return found[0] if found else None
 
-# %% ../../nbs/api/inputs/roles.ipynb #fbf4fa4a
-def _named(table: Table, patterns: Sequence[str], option: str) -> list[str]:
+# %% ../../nbs/api/inputs/roles.ipynb #901b3bd8
+def _named(table: Table, patterns: Sequence[str], option: str, taken: set[str]) -> list[str]:
+    "The columns that `patterns` match, except those `taken` by an earlier role, to which they are added."
     columns = []
     for pattern in patterns:
         exact = table.find(pattern)
         matches = [exact] if exact else [c for c in table.columns if fnmatchcase(fold(c), fold(pattern))]
         if not matches:
             table.problems.add(table.no_such_column(pattern), f"Check {option}.")
-        columns += matches
+        elif taken.issuperset(matches):
+            table.problems.add(f"{pattern!r} already has another role", f"Check {option}.")
+        columns += [column for column in matches if column not in taken]
+    taken.update(columns)
     return list(dict.fromkeys(columns))
 
 
@@ -73,13 +77,12 @@ def _requested(table: Table, request: Roles) -> Roles:
         raise ValueError(
             "A model reads images or numeric features. Give --image-column or --feature, not both."
         )
-    image = next(iter(_named(table, [request.image] if request.image else [], "--image-column")), None)
-    ignored = _named(table, request.ignored, "--ignore")
-    # A pattern never claims a column that an earlier role has.
-    taken = {target, image, *ignored}
-    concepts = [c for c in _named(table, request.concepts, "--concept") if c not in taken]
-    features = [c for c in _named(table, request.features, "--feature") if c not in {*taken, *concepts}]
-    return Roles(target, image, concepts, features, ignored)
+    taken = {target}
+    images = _named(table, [request.image] if request.image else [], "--image-column", taken)
+    ignored = _named(table, request.ignored, "--ignore", taken)
+    concepts = _named(table, request.concepts, "--concept", taken)
+    features = _named(table, request.features, "--feature", taken)
+    return Roles(target, images[0] if images else None, concepts, features, ignored)
 
 # %% ../../nbs/api/inputs/roles.ipynb #4045b3e3
 def assign_roles(table: Table, request: Roles) -> Roles:

@@ -172,7 +172,7 @@ def _read_workbook(path: Path, data: bytes, sheet: str | None, expected: Collect
         raise ValueError(f"The table in {path} could be on any of the sheets {best}. Choose with --sheet.")
     return grids[best[0]]
 
-# %% ../../nbs/api/inputs/tables.ipynb #1594c50d
+# %% ../../nbs/api/inputs/tables.ipynb #9cb4d941
 _TOTAL = re.compile(r"(grand )?totals?:?|sum(me)?:?|gesamt:?|average:?|mean:?")
 
 
@@ -183,7 +183,7 @@ def _body(grid: _Grid, start: int, problems: Problems) -> dict[int, list[str]]:
         if cells == header or not any(cells):  # files that were joined repeat their header
             continue
         if len(cells) < width or any(cells[len(header) :]):
-            fault = f"has {len(cells)} cells where the header has {width}, starting with {cells[0]!r}"
+            fault = f"the header has {width} cells and this row has {len(cells)}, starting with {cells[0]!r}"
             problems.add(
                 fault, "Give each row one cell per column, and quote text that holds the separator.", row
             )
