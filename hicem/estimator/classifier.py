@@ -5,50 +5,46 @@
 # %% auto #0
 __all__ = ['HiCEMClassifier', 'load']
 
-# %% ../../nbs/api/estimator/classifier.ipynb #a7d0b804
+# %% ../../nbs/api/estimator/classifier.ipynb #d3baf6a9
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
 
-from .arguments import check_finite, read_concepts, read_marks, untensored
-from .fitting import Scaling, Trainer, fit_scaling, grow_tree, hold_out
+from ..backbones.base import Backbone
+from .arguments import check_finite, check_labelled, read_concepts, untensored
+from .fitting import Trainer, fit_scaling, grow_tree, hold_out, training_settings
+from .reviewing import _Editing
 from .saving import read_folder, write_folder
-from .tree import LabelledTree, describe, strongest_rows
-from ..hierarchy import Hierarchy, hierarchy_from_json, hierarchy_to_json
+from .settings import check_settings, settings_from_json, settings_to_json
+from .state import State, frozen_network, row_keys, state_from_stored, state_to_stored
+from ..hierarchy import Hierarchy
 from ..models.flat import CEM
 from ..models.hicem import HiCEM
-from ..runtime import seeded
 from ..storage import Array
-from ..training import TrainingSettings
 
-# %% ../../nbs/api/estimator/classifier.ipynb #8596a907
-class HiCEMClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    "Fits a CEM, splits its concepts, chooses sub-concepts without labels for them, and fits a HiCEM."
-
-    source_: dict[str, Any] | None
-
+# %% ../../nbs/api/estimator/classifier.ipynb #fba48846
+class _Configured(_Editing):
     def __init__(
         self,
         *,
-        hierarchy: Hierarchy | None = None,
-        depth: int = 1,
-        sides: str = "positive",
-        method: str = "clustering",
-        max_children: int = 10,
+        hierarchy: Hierarchy | None = None,  # a known tree, labelled in `concepts`; nothing is discovered
+        depth: int = 1,  # how many levels of sub-concepts to look for
+        sides: str = "positive",  # "both" also splits each provided concept's absence
+        method: str = "clustering",  # or "sae"
+        max_children: int = 10,  # on one side of a concept
         embedding_size: int = 16,
         concept_loss_weight: float = 10.0,
-        max_epochs: int = 100,
+        max_epochs: int = 100,  # for each network
         learning_rate: float = 3e-3,
-        validation_fraction: float = 0.1,
-        device: str = "auto",
+        validation_fraction: float = 0.1,  # held out to choose the weights and stop early
+        device: str = "auto",  # for training; prediction is on the CPU
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.hierarchy, self.depth, self.sides = hierarchy, depth, sides
@@ -57,133 +53,113 @@ class HiCEMClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.max_epochs, self.learning_rate = max_epochs, learning_rate
         self.validation_fraction, self.device, self.random_state = validation_fraction, device, random_state
 
-    def fit(self, X: Any, y: Any, *, concepts: Any = None) -> Self:
+    def _trainer(self, features: torch.Tensor, targets: Array, seed: int) -> Trainer:
+        held_out = torch.from_numpy(hold_out(targets, self.validation_fraction, seed))
+        settings = training_settings(
+            len(targets), self.max_epochs, self.learning_rate, self.concept_loss_weight
+        )
+        return Trainer(
+            features, torch.tensor(targets), held_out, settings, self.embedding_size, seed, self.device
+        )
+
+# %% ../../nbs/api/estimator/classifier.ipynb #11d49014
+class _Fitting(_Configured):
+    source_: dict[str, Any] | None  # JSON about where the features came from; it is saved with the model
+
+    def fit(
+        self,
+        X: Any,  # (examples, features): an array, tensor or DataFrame
+        y: Any,  # (examples,) class labels, such as integers or strings
+        *,
+        concepts: Any = None,  # required; (examples, concepts) of 1, 0, and NaN for unknown
+    ) -> Self:
         "Learn from features, class labels and concept labels."
-        features, y = validate_data(self, untensored(X), untensored(y), ensure_all_finite=False)
+        vars(self).pop("_state", None)
+        check_settings(self.get_params())
+        features, targets = self._read_training(X, y)
+        hierarchy, labels = read_concepts(concepts, self.hierarchy, X, len(targets))
+        scaling, seed = fit_scaling(features), int(check_random_state(self.random_state).randint(2**31 - 1))
+        trainer = self._trainer(scaling(features).float(), targets, seed)
+        cem, depth = trainer.fit(CEM, hierarchy, labels), self.depth if self.hierarchy is None else 0
+        splitting = {name: getattr(self, name) for name in ("sides", "method", "max_children")}
+        tree = grow_tree(trainer, cem, labels, depth, **splitting)
+        accuracies = np.array([trainer.commonest_share(), trainer.accuracy(cem), np.nan])
+        self.source_ = None
+        return self._finish(
+            trainer, State(scaling, tree, None, targets, row_keys(trainer.features), seed, accuracies)
+        )
+
+    def refit(self, X: Any, y: Any) -> Self:
+        "Train the HiCEM again on the edited tree. `X` and `y` are those that `fit` was given."
+        features, labels, state = self._read_features(X), column_or_1d(untensored(y)), self._state
+        check_settings(self.get_params())
+        check_consistent_length(features, labels)
+        if len(labels) != len(state.targets):
+            raise ValueError(
+                f"refit needs the {len(state.targets)} rows that fit was given, not {len(labels)}."
+            )
+        scaled = state.scaling(features).float()
+        state.check_training_rows(scaled, labels.astype(object) == self.classes_[state.targets])
+        return self._finish(self._trainer(scaled, state.targets, state.seed), state)
+
+    def _read_training(self, X: Any, y: Any) -> tuple[Array, Array]:
+        check_labelled(y := untensored(y))
+        features, labels = validate_data(self, untensored(X), y, ensure_all_finite=False)
         check_finite(features)
-        check_classification_targets(y)
-        hierarchy, labels = read_concepts(concepts, self.hierarchy, X, len(y))
-        self.classes_, y = np.unique(y, return_inverse=True)
-        self._scaling, self.source_ = fit_scaling(features), None
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        settings = TrainingSettings(
-            self.max_epochs,
-            min(256, max(16, len(y) // 16)),
-            self.learning_rate,
-            self.concept_loss_weight,
-            validate_every=2,
-            patience=10,
-        )
-        held = torch.from_numpy(hold_out(y, self.validation_fraction, seed))
-        trainer = Trainer(
-            self._scaling(features).float(),
-            torch.tensor(y),
-            held,
-            settings,
-            self.embedding_size,
-            seed,
-            self.device,
-        )
-        cem = trainer.fit(CEM, hierarchy, labels)
-        self._tree = grow_tree(
-            trainer,
-            cem,
-            labels,
-            0 if self.hierarchy else self.depth,
-            sides=self.sides,
-            method=self.method,
-            max_children=self.max_children,
-            random_state=seed,
-        )
-        self._network = (
-            trainer.fit(HiCEM, self._tree.hierarchy, self._tree.labels).double().requires_grad_(False)
-        )
+        check_classification_targets(labels)
+        self.classes_, targets = np.unique(labels, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError(f"y has only one class, {self.classes_.tolist()[0]!r}. Give at least two.")
+        return features, targets.astype(np.int64)
+
+    def _finish(self, trainer: Trainer, state: State) -> Self:
+        network = trainer.fit(HiCEM, state.tree.hierarchy, state.tree.labels)
+        accuracies = np.append(state.accuracies[:2], trainer.accuracy(network))
+        frozen = frozen_network(network.hierarchy, network.state_dict())
+        self._state = replace(state, network=frozen, accuracies=accuracies)
         return self
 
-    @property
-    def hierarchy_(self) -> Hierarchy:
-        "The provided and discovered concepts. It prints as a tree."
-        check_is_fitted(self)
-        return self._tree.hierarchy
+# %% ../../nbs/api/estimator/classifier.ipynb #3e44cbbf
+class HiCEMClassifier(_Fitting):
+    """Fits a CEM, splits its concepts into sub-concepts that nobody labelled, and fits a HiCEM on the tree.
 
-    @property
-    def training_concepts_(self) -> pd.DataFrame:
-        "Each training row's provided and discovered labels: 1, 0, or NaN for unknown."
-        return pd.DataFrame(columns=list(self.hierarchy_.paths), data=self._tree.labels, copy=True)
+    >>> model = HiCEMClassifier(random_state=0).fit(X, y, concepts=C)
+    >>> model.predict(X, interventions={"fruit/1": True})
+    """
 
-    @property
-    def sub_concepts_(self) -> pd.DataFrame:
-        "Each sub-concept's support (training rows), share (of its parent's side) and stability."
-        check_is_fitted(self)
-        return describe(self._tree)
-
-    def _run(self, X: Any, interventions: Any) -> Any:
-        check_is_fitted(self)
-        features = validate_data(self, untensored(X), reset=False)
-        marks = None
-        if interventions is not None:
-            marks = torch.from_numpy(
-                read_marks(interventions, self.hierarchy_, "interventions", X, len(features))
-            )
-        return self._network(self._scaling(features), interventions=marks)
-
-    def predict_proba(self, X: Any, *, interventions: Any = None) -> Array:
-        "The (examples, classes) probabilities."
-        return np.asarray(self._run(X, interventions).logits.softmax(1).float().numpy())
-
-    def predict(self, X: Any, *, interventions: Any = None) -> Array:
-        "The most probable class of each example."
-        best = self.predict_proba(X, interventions=interventions).argmax(1)
-        return np.asarray(self.classes_[best])
-
-    def predict_concepts(self, X: Any) -> pd.DataFrame:
-        "Each concept's probability, in a column named by its path."
-        probs = self._run(X, None).concept_probs.float().numpy()
-        return pd.DataFrame(
-            probs, X.index if isinstance(X, pd.DataFrame) else None, list(self.hierarchy_.paths)
-        )
-
-    def prototypes(self, name: str, count: int | None = 16) -> pd.DataFrame:
-        "Columns `row` (a position in the training data) and `activation`, strongest first."
-        check_is_fitted(self)
-        return strongest_rows(self._tree, name, count)
-
-    def save(self, folder: str | PathLike[str]) -> None:
-        "Store the model in `folder`."
-        settings = self.get_params() | {"hierarchy": self.hierarchy and hierarchy_to_json(self.hierarchy)}
-        names = getattr(self, "feature_names_in_", None)
-        description = {
-            "settings": settings,
-            "hierarchy": hierarchy_to_json(self.hierarchy_),
+    def save(self, folder: str | PathLike[str], *, backbone: Backbone | None = None) -> None:
+        "Store the model in `folder`, with the identity of the `backbone` that made its features."
+        description, arrays = state_to_stored(self._fitted())
+        if backbone is not None and backbone.identity != _recorded_backbone(self).get("identity"):
+            record = {"name": backbone.name, "identity": backbone.identity}
+            self.source_ = (self.source_ or {}) | {"backbone": record}
+        description |= {
+            "settings": settings_to_json(self.get_params()),
             "classes": self.classes_.tolist(),
-            "feature_names": None if names is None else names.tolist(),
+            "classes_dtype": self.classes_.dtype.str,
+            "feature_names": list(getattr(self, "feature_names_in_", [])),
             "source": self.source_,
         }
-        arrays = {f"network.{n}": t.float().numpy() for n, t in self._network.state_dict().items()}
-        arrays |= self._scaling._asdict() | dict(zip(self._tree._fields[1:], self._tree[1:], strict=True))
         write_folder(Path(folder), description, arrays)
 
 
-def load(folder: str | PathLike[str]) -> HiCEMClassifier:
-    "The model that `HiCEMClassifier.save` stored in `folder`."
+def _recorded_backbone(model: HiCEMClassifier) -> dict[str, Any]:
+    return (model.source_ or {}).get("backbone") or {}
+
+# %% ../../nbs/api/estimator/classifier.ipynb #03212bab
+def load(folder: str | PathLike[str], *, backbone: Backbone | None = None) -> HiCEMClassifier:
+    "The model saved in `folder`. If a `backbone` is given, it must be the one that was recorded."
     description, arrays = read_folder(Path(folder))
-    model, hierarchy = (
-        HiCEMClassifier(**description["settings"]),
-        hierarchy_from_json(description["hierarchy"]),
-    )
-    model.classes_, model.source_, model.n_features_in_ = (
-        np.array(description["classes"]),
-        description["source"],
-        len(arrays["mean"]),
-    )
+    model = HiCEMClassifier(**settings_from_json(description["settings"]))
+    model._state, model.source_ = state_from_stored(description, arrays), description["source"]
+    model.classes_ = np.array(description["classes"], description["classes_dtype"])
+    model.n_features_in_ = len(model._state.scaling.mean)
     if description["feature_names"]:
         model.feature_names_in_ = np.array(description["feature_names"], object)
-    model._scaling = Scaling(*(arrays[name] for name in Scaling._fields))
-    model._tree = LabelledTree(hierarchy, *(arrays[name] for name in LabelledTree._fields[1:]))
-    with seeded(0):
-        network = HiCEM(
-            hierarchy, model.n_features_in_, len(model.classes_), embedding_size=model.embedding_size
+    if backbone is not None and backbone.identity != (record := _recorded_backbone(model)).get("identity"):
+        theirs = f"{record.get('name')} ({record.get('identity')})" if record else "no backbone"
+        raise ValueError(
+            f"{folder} records {theirs}, not {backbone.name} ({backbone.identity}). "
+            "Use the backbone that made its features, fit again, or leave out `backbone` to skip this check."
         )
-    network.load_state_dict({name: torch.tensor(arrays[f"network.{name}"]) for name in network.state_dict()})
-    model._network = network.double().requires_grad_(False)
     return model

@@ -119,14 +119,14 @@ def merge(tree: LabelledTree, paths: Sequence[str], name: str | None = None) -> 
     stability[kept] = stability[columns].min()
     return _rebuild(LabelledTree(tree.hierarchy, labels, activations, stability), children, names)
 
-# %% ../../nbs/api/estimator/tree.ipynb #ce954f61
+# %% ../../nbs/api/estimator/tree.ipynb #1302a596
 def release_uncovered(tree: LabelledTree) -> LabelledTree:
     "`tree` with unknown labels where an example is on a side but has none of that side's children."
     labels = tree.labels.copy()
     for side, columns in _children(tree.hierarchy).items():
         if side is not None:
-            uncovered = (labels[:, side.concept] != 1 - side.positive) & ~(labels[:, columns] == 1).any(1)
-            labels[np.ix_(uncovered & (tree.labels[:, side.concept] == side.positive), columns)] = np.nan
+            uncovered = (labels[:, side.concept] == side.positive) & ~(labels[:, columns] == 1).any(1)
+            labels[np.ix_(uncovered, columns)] = np.nan
     return tree._replace(labels=labels)
 
 
