@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HiCEMClassifier', 'load']
 
-# %% ../../nbs/api/estimator/classifier.ipynb #d3baf6a9
+# %% ../../nbs/api/estimator/classifier.ipynb #abdb2134
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -19,14 +19,13 @@ from sklearn.utils.validation import check_consistent_length, column_or_1d, vali
 
 from ..backbones.base import Backbone
 from .arguments import check_finite, check_labelled, read_concepts, untensored
-from .fitting import Trainer, fit_scaling, grow_tree, hold_out, training_settings
+from .fitting import Trainer, fit_hicem, fit_scaling, grow_tree, hold_out, training_settings
 from .reviewing import _Editing
 from .saving import read_folder, write_folder
 from .settings import check_settings, settings_from_json, settings_to_json
 from .state import State, frozen_network, row_keys, state_from_stored, state_to_stored
 from ..hierarchy import Hierarchy
 from ..models.flat import CEM
-from ..models.hicem import HiCEM
 from ..storage import Array
 
 # %% ../../nbs/api/estimator/classifier.ipynb #fba48846
@@ -62,7 +61,7 @@ class _Configured(_Editing):
             features, torch.tensor(targets), held_out, settings, self.embedding_size, seed, self.device
         )
 
-# %% ../../nbs/api/estimator/classifier.ipynb #11d49014
+# %% ../../nbs/api/estimator/classifier.ipynb #7ca53dc0
 class _Fitting(_Configured):
     source_: dict[str, Any] | None  # JSON about where the features came from; it is saved with the model
 
@@ -113,7 +112,7 @@ class _Fitting(_Configured):
         return features, targets.astype(np.int64)
 
     def _finish(self, trainer: Trainer, state: State) -> Self:
-        network = trainer.fit(HiCEM, state.tree.hierarchy, state.tree.labels)
+        network = fit_hicem(trainer, state.tree, cem_accuracy=state.accuracies[1])
         accuracies = np.append(state.accuracies[:2], trainer.accuracy(network))
         frozen = frozen_network(network.hierarchy, network.state_dict())
         self._state = replace(state, network=frozen, accuracies=accuracies)
