@@ -258,3 +258,9 @@ def test_listing_follows_links_and_skips_hidden_files(tmp_path):
         (tmp_path / name).touch()
     (tmp_path / "in [1]/linked").symlink_to(tmp_path / "elsewhere")
     assert [path.name for path in list_images(tmp_path / "in [1]")] == ["a.PNG", "b.jpg"]
+
+
+def test_sparse_counts_and_constants_are_features(tmp_path):
+    rows = [[count, 0, n % 2, "ab"[n % 2]] for n, count in enumerate([0, 0, 0, 1, 0, 4, 0, 7])]
+    roles = read(tmp_path, as_text([["worms", "stones", "ripe", "kind"], *rows])).roles
+    assert (roles.features, roles.concepts) == (["worms", "stones"], ["ripe"])

@@ -5,8 +5,10 @@
 # %% auto #0
 __all__ = ['COMMANDS', 'main']
 
-# %% ../../nbs/api/cli/main.ipynb #b62a572c
+# %% ../../nbs/api/cli/main.ipynb #94ca6d66
+import sys
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Any
 
 import click
@@ -46,8 +48,10 @@ class _LazyGroup(click.Group):
         except (ValueError, OSError, ImportError) as error:
             raise click.ClickException(str(error)) from error
 
-# %% ../../nbs/api/cli/main.ipynb #f2eba6e2
+# %% ../../nbs/api/cli/main.ipynb #b2a7adf3
 @click.group("hicem", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="hicem")
 def main() -> None:
     "Hierarchical concept embedding models: classifiers that you can inspect and correct."
+    if isinstance(sys.stdout, TextIOWrapper):  # a Windows pipe's code page cannot draw a tree
+        sys.stdout.reconfigure(errors="replace")

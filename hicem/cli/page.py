@@ -137,7 +137,7 @@ _EXAMPLES = """
 </table></div>{% endmacro %}
 """
 
-# %% ../../nbs/api/cli/page.ipynb #58cdb7d1
+# %% ../../nbs/api/cli/page.ipynb #9a70b313
 _TREE = """
 {% macro link(view) %}<li><a href="#c{{ view.column }}">{{ view.path }}</a>
 {% if view.children %}<ul>{% for child in view.children %}{{ link(views[child]) }}{% endfor %}</ul>{% endif %}
@@ -150,13 +150,13 @@ Support {{ "{:,.0f}".format(view.support) }}
 {% if view.stability is defined %} · stability {{ "{:.2f}".format(view.stability) }}{% endif %}
 {% if level == 2 and not view.children %} · no sub-concepts{% endif %}
 {% if view.classes %}<br>Commonest classes: {% for name, share in view.classes %}
-<bdi>{{ name }}</bdi> {{ "{:.0%}".format(share) }}{{ "" if loop.last else ", " }}{% endfor %}{% endif %}</p>
+<bdi>{{ name }}</bdi> ({{ "{:.0%}".format(share) }}){{ "" if loop.last else ", " }}{% endfor %}{% endif %}</p>
 {% if not view.children %}{{ pictures(view) if images else table(view) }}{% endif %}
 {% for child in view.children %}{{ section(views[child], 3) }}{% endfor %}
 </section>{% endmacro %}
 """
 
-# %% ../../nbs/api/cli/page.ipynb #75ab51f2
+# %% ../../nbs/api/cli/page.ipynb #ab10314c
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -170,17 +170,25 @@ Fitted on {{ "{:,}".format(table_rows | length) }} rows of {{ source.table }}
 <ul>{% for line in accuracy %}<li>{{ line }}</li>{% endfor %}</ul>{% endif %}
 <p class="faint"><b>Support</b> counts the training rows that have a concept, and <b>share</b> is their part
 of its parent. <b>Stability</b>, from 0 to 1, is how well a sub-concept recurs when the search is repeated.
-Once you see what one is, name it: <code>hicem rename DIR CONCEPT=NAME</code></p></header>
+{% if views[0].numbers %}Each table shows the columns that best set its concept apart. {% endif %}
+Once you see what a sub-concept is, name it: <code>hicem rename DIR CONCEPT=NAME</code></p></header>
 <nav aria-label="Concepts"><ul>{% for view in views[:n_top] %}{{ link(view) }}{% endfor %}</ul></nav>
 <main>{% for view in views[:n_top] %}{{ section(view, 2) }}{% endfor %}</main>
 </body></html>
 """
 
-# %% ../../nbs/api/cli/page.ipynb #c00fef1e
+# %% ../../nbs/api/cli/page.ipynb #038c0aae
+def _accuracy(model: HiCEMClassifier) -> list[str]:
+    scores = (model.source_ or {}).get("held_back")
+    if scores and scores.get("concepts") != len(model.hierarchy_):
+        return ["Accuracy has not been measured since the tree was edited."]
+    return accuracy_lines(scores)
+
+
 def _number(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
 
-
+# %% ../../nbs/api/cli/page.ipynb #67dbd151
 def review_page(
     model: HiCEMClassifier,
     title: str,
@@ -199,7 +207,7 @@ def review_page(
     environment.filters["number"] = _number
     page = environment.from_string(_EXAMPLES + _TREE + _PAGE).render(
         {"title": title, "style": _STYLE, "source": source, "views": views, "n_top": model.hierarchy_.n_top},
-        accuracy=accuracy_lines(source.get("held_back")),
+        accuracy=_accuracy(model),
         classes=source.get("classes"),
         table_rows=source.get("rows"),
         images=images,

@@ -17,7 +17,7 @@ from ..estimator.classifier import HiCEMClassifier
 from ..hierarchy import Hierarchy, Side
 from ..storage import Array
 
-# %% ../../nbs/api/cli/summary.ipynb #63793749
+# %% ../../nbs/api/cli/summary.ipynb #1f2d70ac
 def held_back_scores(
     model: HiCEMClassifier, features: Array, classes: Array, concepts: pd.DataFrame, training_classes: Array
 ) -> dict[str, int]:
@@ -26,6 +26,7 @@ def held_back_scores(
     # Top-level concepts come first, in the table's order; their paths may be escaped.
     corrections = concepts.set_axis(model.hierarchy_.paths[: concepts.shape[1]], axis=1)
     return {
+        "concepts": len(model.hierarchy_),  # merging or dropping changes this, and outdates the scores
         "rows": len(classes),
         "model": int((model.predict(features) == classes).sum()),
         "corrected": int((model.predict(features, interventions=corrections) == classes).sum()),

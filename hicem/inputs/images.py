@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['IMAGE_SUFFIXES', 'open_image', 'list_images', 'locate_images', 'check_images']
 
-# %% ../../nbs/api/inputs/images.ipynb #8f92ddaf
+# %% ../../nbs/api/inputs/images.ipynb #efd39000
 import os
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from .problems import Problems
 from ..progress import progress
@@ -46,7 +46,7 @@ def _on_white(image: Image.Image) -> Image.Image:
         return image.convert("RGB")
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
 
-# %% ../../nbs/api/inputs/images.ipynb #a18b0fb5
+# %% ../../nbs/api/inputs/images.ipynb #38aca3c2
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 _UNREADABLE = (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError)
 _REPLACE = "Restore the file, or save it again as JPEG or PNG."
@@ -61,7 +61,7 @@ def _decode(path: Path) -> Image.Image:
 
 
 def _why_unreadable(error: Exception) -> str:
-    if isinstance(error, Image.UnidentifiedImageError):
+    if isinstance(error, UnidentifiedImageError):
         return "not an image in a known format"
     return getattr(error, "strerror", None) or str(error)
 

@@ -53,9 +53,11 @@ def _check_classes(table: Table, target: str) -> None:
     elif single:
         table.notes.append(f"No other row shares the class of {describe_rows(single)}. Check the spelling.")
 
-# %% ../../nbs/api/inputs/labelled.ipynb #71de10fa
+# %% ../../nbs/api/inputs/labelled.ipynb #e682e0fe
 def _read_concept(table: Table, column: str) -> Array:
-    flags = read_flags(table, column, "If the column is no concept, give it to --ignore or --feature.")
+    flags = read_flags(
+        table, column, "If it is no concept, --ignore it, or name the concepts with --concept."
+    )
     if len(seen := set(map(parse_flag, set(table.columns[column]))) & {0, 1}) < 2:
         fault = f"the concept {column!r} is never {'absent' if 1 in seen else 'present'}"
         table.problems.add(

@@ -9,13 +9,13 @@ __all__ = ['describe_rows', 'Problems']
 from collections.abc import Iterable
 from itertools import groupby
 
-# %% ../../nbs/api/inputs/problems.ipynb #48729a62
+# %% ../../nbs/api/inputs/problems.ipynb #c085cb3d
 def describe_rows(rows: Iterable[int]) -> str:
     "Row numbers, with runs written as ranges."
     ordered = sorted(set(rows))
     runs = [[row for _, row in run] for _, run in groupby(enumerate(ordered), lambda pair: pair[1] - pair[0])]
-    spans = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:100])
-    beyond = f" and {sum(map(len, runs[100:])):,} later ones" if runs[100:] else ""
+    spans = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:30])
+    beyond = f" and {sum(map(len, runs[30:])):,} later ones" if runs[30:] else ""
     return f"{'rows' if ordered[1:] else 'row'} {spans}{beyond}"
 
 # %% ../../nbs/api/inputs/problems.ipynb #e595b11f

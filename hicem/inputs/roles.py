@@ -26,7 +26,7 @@ class Roles(NamedTuple):
     features: Sequence[str] = ()
     ignored: Sequence[str] = ()
 
-# %% ../../nbs/api/inputs/roles.ipynb #9e858baf
+# %% ../../nbs/api/inputs/roles.ipynb #323bc4dc
 def _mostly(cells: Sequence[str], fits: Callable[[str], object]) -> bool:
     filled = list(filter(None, cells))
     counts = Counter(filled[:: max(1, len(filled) // 200)])
@@ -35,8 +35,10 @@ def _mostly(cells: Sequence[str], fits: Callable[[str], object]) -> bool:
 
 
 def holds_flags(cells: Sequence[str]) -> bool:
-    "Whether most known cells are yes or no."
-    return _mostly(cells, lambda cell: parse_flag(cell) is not None)
+    "Whether most known cells are yes or no. Two other numbers make it a count that is often 0 or 1."
+    if not _mostly(cells, lambda cell: parse_flag(cell) is not None):
+        return False
+    return sum(parse_flag(cell) is None and bool(number_readings(cell)) for cell in set(cells)) < 2
 
 
 def _is_identifier(name: str, cells: Sequence[str]) -> bool:
@@ -84,7 +86,7 @@ def _requested(table: Table, request: Roles) -> Roles:
     features = _named(table, request.features, "--feature", taken)
     return Roles(target, images[0] if images else None, concepts, features, ignored)
 
-# %% ../../nbs/api/inputs/roles.ipynb #4045b3e3
+# %% ../../nbs/api/inputs/roles.ipynb #f6d3a1ec
 def assign_roles(table: Table, request: Roles) -> Roles:
     "The role of every column."
     target, image, concepts, features, ignored = _requested(table, request)
@@ -92,7 +94,7 @@ def assign_roles(table: Table, request: Roles) -> Roles:
     free = {name: cells for name, cells in table.columns.items() if name not in taken}
     if not request.image and not request.features:
         image = image_column(table, list(free))
-    flags = [name for name, cells in free.items() if holds_flags(cells)]
+    flags = [name for name, cells in free.items() if len(set(cells)) > 1 and holds_flags(cells)]
     concepts = concepts if request.concepts else flags
     if not image and not request.image and not request.features:
         # Once the concepts are named, other columns of ones and zeros can only be features.
