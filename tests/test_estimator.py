@@ -112,6 +112,13 @@ def test_unknown_concept_values_are_inferred():
     assert ((model.predict_concepts(X).fruit > 0.5) == C.fruit).mean() > 0.97
 
 
+def test_a_constant_or_rare_concept_does_not_stop_discovery():
+    concepts = {"always": np.ones(len(y)), "never": np.zeros(len(y)), "once": np.arange(len(y)) == 0}
+    model = brief(depth=1).fit(X, y, concepts=concepts)
+    assert {path.partition("/")[0] for path in model.sub_concepts_.index} <= {"always"}
+    assert model.prototypes("never").empty and model.prototypes("once").row.tolist() == [0]
+
+
 def test_a_known_hierarchy_skips_discovery_and_matches_columns_by_name(monkeypatch):
     monkeypatch.delattr(discovery, "select_sub_concepts")
     named, bare = (

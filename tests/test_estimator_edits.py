@@ -54,6 +54,7 @@ def test_a_loaded_model_can_be_merged_and_refitted(fitted, tmp_path):
 def test_examples_of_a_dropped_child_keep_their_parent_and_class(model):
     model.drop("fruit/plum").refit(X, y)
     assert model.predict_concepts(X).fruit[y == "plum"].mean() > 0.8 and model.score(X, y) > 0.97
+    assert (model.predict(X, interventions=TRUTH[["fruit/apple", "fruit/pear"]]) == y).mean() > 0.97
 
 
 def test_a_refit_without_edits_gives_the_same_model(model, fitted):

@@ -35,10 +35,10 @@ def check_finite(features: Array) -> None:
             f"X contains NaN or inf, first in row {row}, column {column}. Fill it in or drop it."
         )
 
-# %% ../../nbs/api/estimator/arguments.ipynb #2e794c83
+# %% ../../nbs/api/estimator/arguments.ipynb #f6b78c44
 def check_labelled(labels: Any) -> None:
     "Raise an error that names the first example without a class."
-    if labels is not None and (missing := np.atleast_1d(pd.isna(np.asarray(labels)))).any():
+    if labels is not None and (missing := np.atleast_1d(pd.isna(np.asarray(labels, object)))).any():
         raise ValueError(f"y contains NaN or None, first in row {missing.nonzero()[0][0]}. Drop such rows.")
 
 # %% ../../nbs/api/estimator/arguments.ipynb #f480fe78
