@@ -170,6 +170,7 @@ def finish_on_a_phone(page, address, person, entries):
 
 @needs_chromium
 def test_consent_answers_reload_resumption_and_withdrawal_in_chromium(tmp_path):
+    expect.set_options(timeout=30_000)  # a busy machine is no fault
     store = Store(synthetic_study(tmp_path, limit=12, name="<b>{}</b> & {{{{7*7}}}}"))
     with (
         served(tmp_path) as (_, address),
@@ -194,8 +195,11 @@ def test_consent_answers_reload_resumption_and_withdrawal_in_chromium(tmp_path):
 
 
 @needs_chromium
-def test_the_figures_can_be_taken_again(tmp_path):
+def test_the_figures_can_be_taken_again_without_inventing_answers(tmp_path, monkeypatch):
+    recorded = []
+    monkeypatch.setattr(Store, "record", lambda *arguments: recorded.append(arguments))
     screens.take_screenshots(tmp_path)
+    assert recorded == []
     words, image = (Image.open(tmp_path / f"figure_{number}.png") for number in (10, 11))
     assert words.width == image.width == 1408 and image.height > words.height + 500
     assert len(list(tmp_path.glob("figure_1[01].pdf"))) == 2

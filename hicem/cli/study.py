@@ -54,7 +54,7 @@ def _describe(made: Study, n_sub_concepts: int) -> list[str]:
         lines.append(f"Write what participants agree to, as plain text, in {made.consent_file}.")
     return [*lines, f"Next: hicem study serve {shlex.quote(str(made.folder))}"]
 
-# %% ../../nbs/api/cli/study.ipynb #030773be
+# %% ../../nbs/api/cli/study.ipynb #7ae124c6
 def _training_images(model: object, images: Path | None) -> list[Path]:
     if images and images.is_file():
         return [images.parent / line for line in _lines(images)]
@@ -62,7 +62,10 @@ def _training_images(model: object, images: Path | None) -> list[Path]:
         raise ValueError(
             "The model records no images. Give --images a text file with the image of each training row."
         )
-    return training_images(model, images)
+    try:
+        return training_images(model, images)
+    except ValueError as error:
+        raise ValueError(f"{error}\nThe option for that is --images FOLDER.") from error
 
 # %% ../../nbs/api/cli/study.ipynb #265c9983
 @study.command()

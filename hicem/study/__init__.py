@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['chi_square', 'create_study']
 
-# %% ../../nbs/api/study/index.ipynb #340c9802
-from .creation import create_study  # noqa: F401
+# %% ../../nbs/api/study/index.ipynb #0e008d58
+from .creation import create_study as create_study
 from .significance import chi_square
 
 _all_ = ["chi_square", "create_study"]
