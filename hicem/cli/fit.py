@@ -89,11 +89,12 @@ def _fit_and_save(examples: Labelled, given: dict[str, Any]) -> HiCEMClassifier:
     save_training_features(given["out"], None if backbone else features[~held])
     return model
 
-# %% ../../nbs/api/cli/fit.ipynb #31f33880
+# %% ../../nbs/api/cli/fit.ipynb #4675a9f4
 _COLUMNS: dict[str, Any] = {"metavar": "COLUMN", "multiple": True}
 _SHARE, _COUNT = click.FloatRange(0, 0.5), click.IntRange(1)
+_SIDES, _BACKBONES = click.Choice(["positive", "both"]), click.Choice(list(BACKBONES))
 
-
+# %% ../../nbs/api/cli/fit.ipynb #9ad8ebb2
 @click.command(context_settings={"show_default": True})
 @click.argument("labels", type=FILE)
 @click.option("--target", metavar="COLUMN", required=True, help="The column of classes to predict.")
@@ -102,17 +103,11 @@ _SHARE, _COUNT = click.FloatRange(0, 0.5), click.IntRange(1)
 @click.option("--concept", **_COLUMNS, help="A concept. Repeat it, or use * in the name.")
 @click.option("--feature", **_COLUMNS, help="A numeric feature. Repeat it, or use * in the name.")
 @click.option("--ignore", **_COLUMNS, help="A column to leave out. Repeat it, or use * in the name.")
-@click.option(
-    "--exact-classes", is_flag=True, help="Accept classes that differ only in spelling, like A and a."
-)
-@click.option(
-    "--backbone", type=click.Choice(list(BACKBONES)), default="dinov2-small", help="The image encoder."
-)
+@click.option("--exact-classes", is_flag=True, help="Keep classes like A and a apart.")
+@click.option("--backbone", type=_BACKBONES, default="dinov2-small", help="The image encoder.")
 @click.option("--hold-back", type=_SHARE, default=0.2, help="The share of rows kept for measuring accuracy.")
 @click.option("--depth", type=click.IntRange(0), help="How many levels of sub-concepts to look for.")
-@click.option(
-    "--sides", type=click.Choice(["positive", "both"]), help="'both' also splits a concept's absence."
-)
+@click.option("--sides", type=_SIDES, help="'both' also splits a concept's absence.")
 @click.option("--method", type=click.Choice(["clustering", "sae"]), help="How concepts are split.")
 @click.option("--max-children", type=click.IntRange(2), help="The most sub-concepts under one concept.")
 @click.option("--max-epochs", type=_COUNT, help="The longest that each network trains.")

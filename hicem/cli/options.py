@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import click
 
-# %% ../../nbs/api/cli/options.ipynb #4d4a1593
+# %% ../../nbs/api/cli/options.ipynb #e65b8a07
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -41,7 +41,7 @@ def reading_options(command: _Command) -> _Command:
         command = option(command)
     return command
 
-
+# %% ../../nbs/api/cli/options.ipynb #02e44d90
 def show_notes(notes: Iterable[str]) -> None:
     "Print on standard error, which keeps standard output for the result."
     for note in notes:

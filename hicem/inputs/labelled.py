@@ -65,7 +65,7 @@ def _read_concept(table: Table, column: str) -> Array:
         )
     return flags
 
-# %% ../../nbs/api/inputs/labelled.ipynb #e20703fb
+# %% ../../nbs/api/inputs/labelled.ipynb #b22db9e2
 def _read_images(table: Table, column: str, folder: Path | None) -> list[Path]:
     paths, first_rows = read_image_paths(table, column, folder), dict[Path, int]()
     for row, path in zip(table.rows, paths, strict=True):
@@ -75,7 +75,7 @@ def _read_images(table: Table, column: str, folder: Path | None) -> list[Path]:
             )
     return [path for path in paths if path]
 
-
+# %% ../../nbs/api/inputs/labelled.ipynb #66b26e36
 def read_labelled(
     path: Path,
     request: Roles,

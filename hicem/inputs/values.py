@@ -76,7 +76,7 @@ def _decimal_mark(table: Table, columns: Sequence[str]) -> str | None:
     has_commas = any("," in cell for column in columns for cell in table.columns[column])
     return None if has_commas or table.separator == ";" else "."
 
-# %% ../../nbs/api/inputs/values.ipynb #bd217c38
+# %% ../../nbs/api/inputs/values.ipynb #e8a11602
 def _read_number(table: Table, column: str, row: int, cell: str, mark: str | None) -> float:
     readings = number_readings(cell)
     values = set(readings.values())
@@ -91,7 +91,7 @@ def _read_number(table: Table, column: str, row: int, cell: str, mark: str | Non
     table.problems.add(fault, "Every feature needs a finite number. Fill it in, or delete the row.", row)
     return np.nan
 
-
+# %% ../../nbs/api/inputs/values.ipynb #c447712e
 def read_numbers(table: Table, columns: Sequence[str], decimal: str | None = None) -> Array:
     "The (rows, columns) matrix of numeric features."
     mark = decimal or _decimal_mark(table, columns)
