@@ -4,6 +4,7 @@ Every target first installs the pinned packages into .venv, if they are not ther
   make reproduce   run the experiments, and write tables and figures to runs/PROFILE
   make chapters    execute the chapters in order, into runs/PROFILE
   make publish     merge the run in runs/PROFILE into data/results and figures
+  make kitchens    render PseudoKitchens again, and encode the shards that data/ lacks
   make test        test the notebooks, then run pytest
   make lint        check style, types, and that hicem/ matches the notebooks
   make bench       time the tuned code against its plain forms
@@ -51,7 +52,7 @@ PARAMETERS = -p profile "$$PROFILE" $(call text,datasets,DATASETS) $(call text,s
   $(call text,cub_rule,CUB_RULE) \
   $(call flag,download,DOWNLOAD) $(call flag,allow_partial,ALLOW_PARTIAL)
 
-.PHONY: help install reproduce chapters publish test lint bench site quarto
+.PHONY: help install reproduce chapters publish kitchens test lint bench site quarto
 .NOTPARALLEL:
 
 help:
@@ -72,6 +73,8 @@ $(INSTALLED): constraints.txt pyproject.toml
 	  echo "The pinned packages need Python 3.11, and .venv has another version. Delete .venv." >&2; exit 1; }
 	@echo "Installing the pinned packages into .venv. The first time takes minutes and up to 7 GB." >&2
 	@$(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	@$(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt bpy || \
+	  echo "Blender did not install here. Everything but rendering kitchens works without it." >&2
 	@rm -f $(UNFINISHED) && touch $@
 
 reproduce: $(INSTALLED)
@@ -92,6 +95,11 @@ publish: $(INSTALLED)
 	@echo "Refreshing the pages that show the published run." >&2
 	@$(BIN)/jupyter-execute --Application.log_level=ERROR --inplace nbs/index.ipynb nbs/results/*.ipynb
 	@$(BIN)/nbdev_clean
+
+kitchens: $(INSTALLED)
+	$(BIN)/hicem kitchens render runs/kitchens --train 4000 --val 500 --test 500 --seed 0 --size 224
+	$(BIN)/python -m hicem.paper.stored_kitchens runs/kitchens
+	$(BIN)/python -m hicem.paper.kitchen_figures
 
 # nbdev_test already runs one notebook per core.
 test: $(INSTALLED)

@@ -11,6 +11,10 @@ from PIL import Image
 
 from hicem.datasets.awa2 import AWA2_HIERARCHY
 from hicem.datasets.imagenet import IMAGENET_CONCEPTS
+from hicem.kitchens.folder import Manifest, claim, example_files
+from hicem.kitchens.recipes import RECIPES
+from hicem.kitchens.sampling import sample_scene
+from hicem.kitchens.scenes import save_scene
 
 CUB_PARTS = (
     *("wing", "upperparts", "underparts", "back", "upper_tail", "breast", "throat", "eye"),
@@ -143,3 +147,14 @@ def write_imagenet(folder, n_classes=6, per_class=20, test_per_class=5, seed=0):
         ]
     write_lines(folder / "wordnet.is_a.txt", edges)
     return truth
+
+
+def write_kitchens(folder, seed=0):
+    "Our own layout, without masks. The scenes are real; an image shows only its recipe's hue and stripes."
+    rng, counts = np.random.default_rng(seed), {"train": 100, "val": 20, "test": 40}
+    claim(folder, Manifest(counts, seed, size=32, samples=1))
+    for split, count in counts.items():
+        for index in range(count):
+            scene, files = sample_scene(seed, split, index), example_files(folder, split, index)
+            write_image(files.image, sorted(RECIPES).index(scene.recipe), len(RECIPES), rng, "RGB", "PNG")
+            save_scene(scene, files.scene, visible=[1] * len(scene.items))

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -13,21 +12,31 @@ from click.testing import CliRunner
 from PIL import Image
 from scipy.spatial import ConvexHull
 
+from hicem.backbones.resnet import tiny
 from hicem.cli.main import main
+from hicem.datasets.base import Sizes
 from hicem.datasets.pseudokitchens import pseudokitchens, rendered_example
 from hicem.kitchens.assets.catalogue import built_in_model
 from hicem.kitchens.assets.rooms import KITCHENS
-from hicem.kitchens.blender import add_object, blender, make_mesh, quietly, reset
+from hicem.kitchens.blender import blender
 from hicem.kitchens.folder import example_files
-from hicem.kitchens.materials import Material
-from hicem.kitchens.meshes import box, place
+from hicem.kitchens.meshes import place
 from hicem.kitchens.rendering import render_dataset
 from hicem.kitchens.sampling import sample_scene
 from hicem.kitchens.scenes import Camera, Item, Scene, load_scene, save_scene
 from hicem.kitchens.studio import Studio
+from hicem.paper.kitchen_figures import render_sheet
+from hicem.paper.stored_kitchens import store_shards, stored_kitchens, stored_view
 
-pytestmark = pytest.mark.skipif(not find_spec("bpy"), reason="needs the kitchens extra")
 SMALL = ["--train", "4", "--val", "1", "--test", "1", "--seed", "5", "--size", "64", "--device", "cpu"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def needs_blender():
+    try:
+        blender()
+    except ImportError as error:
+        pytest.skip(str(error))
 
 
 def hicem(*arguments):
@@ -40,7 +49,8 @@ def pixels(path):
 
 
 def contents(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("[!.]*") if p.is_file()}
+    paths = [*folder.rglob("*.png"), *folder.rglob("*.json")]
+    return {path.relative_to(folder): path.read_bytes() for path in paths}
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +159,22 @@ def test_the_loader_agrees_with_the_masks(rendered):
         assert np.array_equal(dataset.train.images[index], pixels(files.image))
 
 
+def test_stored_shards_hold_the_folders_labels_and_features(rendered, tmp_path):
+    store_shards(rendered, tmp_path, {"main": tiny(64)})
+    original, stored = pseudokitchens(rendered).train, stored_kitchens(Sizes(4, 1, 1), tmp_path).train
+    for field in ("labels", "concepts", "bank"):
+        assert np.array_equal(getattr(stored, field), getattr(original, field))
+    red = stored_view("main", Sizes(4, 1, 1), tmp_path).load("train").reshape(4, 3, 64, 64)[3, 0]
+    assert np.allclose(red, (np.asarray(original.images[3])[..., 0] / 255 - 0.485) / 0.229, atol=2e-3)
+
+
+def test_the_sheet_shows_each_variant(tmp_path):
+    render_sheet(tmp_path / "sheet.jpg", ("Orange",))
+    red, green, blue = pixels(tmp_path / "sheet.jpg").transpose(2, 0, 1)
+    is_orange = (red > 1.3 * green) & (green > 1.5 * blue)
+    assert [is_orange[:, 160 * n :][:, :160].mean() > 0.05 for n in range(3)] == [True, True, False]
+
+
 def test_other_settings_and_other_folders_are_refused(rendered, tmp_path):
     before = contents(rendered)
     assert "seed 5, not 6" in hicem("render", rendered, *SMALL, "--seed", 6).output
@@ -158,23 +184,38 @@ def test_other_settings_and_other_folders_are_refused(rendered, tmp_path):
     assert "holds other files" in hicem("render", tmp_path, *SMALL).output
 
 
-def save_synthetic_asset(path, side=0.1):
-    "Two blue cubes, one on the other, far from the origin."
+SAVE_SYNTHETIC_ASSETS = """
+from hicem.kitchens.blender import add_object, blender, make_mesh, reset
+from hicem.kitchens.materials import Material
+from hicem.kitchens.meshes import box
+
+for name, side in [("huge", 5), ("small", 0.1)]:
     reset(16, 1)
     for height in (3, 3 + side):
         add_object("cube", make_mesh(box((side,) * 3, Material("blue")))).location = (1, 2, height)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with quietly():
-        if path.suffix == ".glb":
-            blender().ops.export_scene.gltf(filepath=str(path))
-        else:
-            blender().ops.file.pack_all()
-            blender().ops.wm.save_as_mainfile(filepath=str(path))
+    for image in blender().data.images:
+        image.pack()
+    blender().ops.export_scene.gltf(filepath=f"{sys.argv[1]}/{name}.glb")
+blender().ops.wm.save_as_mainfile(filepath=f"{sys.argv[1]}/small.blend")
+"""
 
 
-def test_own_assets_replace_the_built_in_ones(tmp_path):
-    for name in ("a.glb", "b.blend"):
-        save_synthetic_asset(tmp_path / "assets/apple" / name)
+@pytest.fixture(scope="module")
+def synthetic_assets(tmp_path_factory):
+    "Files of two blue cubes, one on the other, far from the origin; and two broken files."
+    folder = tmp_path_factory.mktemp("assets")
+    subprocess.run(
+        [sys.executable, "-c", "import sys" + SAVE_SYNTHETIC_ASSETS, folder], check=True, timeout=120
+    )
+    for name in ("broken.glb", "broken.blend"):
+        (folder / name).write_bytes(b"not a model")
+    return folder
+
+
+def test_own_assets_replace_the_built_in_ones(synthetic_assets, tmp_path):
+    (tmp_path / "assets/apple").mkdir(parents=True)
+    for name in ("small.glb", "small.blend"):
+        shutil.copy(synthetic_assets / name, tmp_path / "assets/apple")
     studio = Studio(64, assets=tmp_path / "assets", device="cpu")
     assert np.allclose(studio.sizes["Apple"], [[0.1, 0.1, 0.2]] * 2)
     first, second = (studio.render(on_the_worktop(("Apple", variant, 0, 0, 1))) for variant in (0, 1))
@@ -187,10 +228,9 @@ def test_own_assets_replace_the_built_in_ones(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["broken.glb", "broken.blend", "huge.glb"])
-def test_an_unusable_asset_is_named(tmp_path, name):
-    save_synthetic_asset(path := tmp_path / "assets/Apple" / name, side=5)
-    if name.startswith("broken"):
-        path.write_bytes(b"not a model")
+def test_an_unusable_asset_is_named(synthetic_assets, tmp_path, name):
+    (tmp_path / "assets/Apple").mkdir(parents=True)
+    shutil.copy(synthetic_assets / name, tmp_path / "assets/Apple")
     result = hicem("render", tmp_path / "out", "--assets", tmp_path / "assets")
     assert result.exit_code == 1 and name in result.output and not (tmp_path / "out").exists()
 

@@ -19,6 +19,8 @@ from hicem.kitchens.placement import arrange
 from hicem.kitchens.recipes import INGREDIENT_GROUPS, RECIPES
 from hicem.kitchens.sampling import draw_ingredients, sample_scene
 from hicem.kitchens.scenes import load_scene, save_scene
+from hicem.paper.kitchen_figures import renders_folder
+from hicem.paper.stored_kitchens import stored_kitchens
 
 model = cache(built_in_model)
 
@@ -104,6 +106,27 @@ def test_an_object_without_room_is_left_out():
 def test_a_scene_depends_on_seed_split_and_index_alone(scenes):
     assert sample_scene(3, "train", 17, model_sizes()) == scenes[17]
     assert scenes[17] not in [sample_scene(4, "train", 17), sample_scene(3, "test", 17), scenes[18]]
+
+
+@pytest.mark.parametrize(("split", "name"), [("train", "train"), ("val", "validation"), ("test", "test")])
+def test_the_stored_dataset_is_what_seed_0_gives_today(split, name):
+    dataset = stored_kitchens()
+    part, placed, seen = dataset.splits[name], 0, 0
+    for index in range(0, len(part.labels), len(part.labels) // 40):
+        scene = sample_scene(0, split, index)
+        truth = np.r_[part.concepts[index], part.bank[index]]
+        visible = {dataset.hierarchy.names[column] for column in np.flatnonzero(truth)} - set(
+            INGREDIENT_GROUPS
+        )
+        in_scene = {item.name for item in scene.items} - {"Distractor"}
+        assert dataset.classes[part.labels[index]] == scene.recipe and visible <= in_scene
+        placed, seen = placed + len(in_scene), seen + len(visible)
+    assert seen > 0.95 * placed
+
+
+def test_the_gallery_is_what_seed_0_gives_today():
+    for index in range(6):
+        assert load_scene(renders_folder() / f"scene_{index}.json") == sample_scene(0, "train", index)
 
 
 def test_scenes_survive_their_json(scenes, tmp_path):

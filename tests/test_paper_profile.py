@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from synthetic_layouts import write_awa2, write_cub, write_imagenet
+from synthetic_layouts import write_awa2, write_cub, write_imagenet, write_kitchens
 from tiny_clip import CAPTIONS, write_tiny_models
 
 from hicem.datasets.base import Sizes
@@ -47,7 +47,9 @@ def data(tmp_path_factory):
     write_cub(folder / "cub")
     write_awa2(folder / "awa2")
     write_imagenet(folder / "imagenet")
+    write_kitchens(folder / "pseudokitchens")
     write_tiny_models(folder / "models")
+    (folder / "20k.txt").write_text("\n".join(CAPTIONS))
     (folder / "cub_filtered.txt").write_text("\n".join([*CUB_PHRASE_ATTRIBUTES, *CAPTIONS]))
     return folder
 
@@ -60,15 +62,12 @@ def results(data, tmp_path_factory):
 def test_every_method_that_the_paper_reports_has_a_record(results):
     cells = results_table(results, 3).numbers.dropna(subset="reported_mean")
     absent = {(c.dataset, c.method) for c in cells.itertuples() if not results.of(c.dataset, c.method)}
-    assert {cell for cell in absent if cell[0] != "PseudoKitchens"} == {
-        ("ImageNet", Method.LF_CBM),  # the paper quotes it
-        ("ImageNet", Method.HICEM),
-    }
+    assert absent == {("ImageNet", Method.LF_CBM)}  # the paper quotes it
     assert all(results.of(dataset, Method.CLUSTERING) for dataset in ("MNIST-ADD", "SHAPES", "CUB", "AwA2"))
     assert results.of("MNIST-ADD", Method.ONE_HOT)
 
 
-@pytest.mark.parametrize("dataset", ["CUB", "AwA2", "ImageNet"])
+@pytest.mark.parametrize("dataset", ["CUB", "AwA2", "PseudoKitchens", "ImageNet"])
 def test_images_reach_the_models_with_their_own_labels(results, dataset):
     assert results.summary(dataset, Method.CEM, "task_accuracy").mean > 2 / 6
 

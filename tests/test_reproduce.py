@@ -53,7 +53,7 @@ def runs(tmp_path_factory):
 def test_every_table_and_figure_is_written(runs):
     written = {path.name for path in (runs["whole"][0] / "figures").iterdir() if path.stat().st_size}
     tables = {f"table_{n:02}.{suffix}" for n in range(1, 15) for suffix in ("csv", "md", "tex")}
-    figures = {f"figure_{n:02}.{suffix}" for n in (*range(1, 8), 12, 13, 14) for suffix in ("png", "pdf")}
+    figures = {f"figure_{n:02}.{suffix}" for n in range(1, 15) for suffix in ("png", "pdf")}
     assert tables | figures <= written
 
 

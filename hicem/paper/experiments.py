@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['Sources', 'Experiment', 'Profile']
 
-# %% ../../nbs/api/paper/experiments.ipynb #3ac13e7c
+# %% ../../nbs/api/paper/experiments.ipynb #ad7d020e
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from ..backbones.base import Backbone
+from ..backbones.stored import StoredFeatures
 from ..datasets.base import Dataset
 from .names import Method
 from ..training import TrainingSettings
@@ -32,14 +33,14 @@ class Sources:
         "Weights kept here, as `owner/model/file`, are used instead of the hub's."
         return self.folder / "models"
 
-# %% ../../nbs/api/paper/experiments.ipynb #34712a7a
+# %% ../../nbs/api/paper/experiments.ipynb #affe86b1
 @dataclass(frozen=True)
 class Experiment:
     "One dataset, with the methods to run on it and their settings."
 
     dataset: str
     load: Callable[[Sources], Dataset]
-    backbones: Mapping[str, Callable[[Sources], Backbone]]  # by role
+    backbones: Mapping[str, Callable[[Sources], Backbone | StoredFeatures]]  # by role
     skipped: Mapping[Method, str] = field(default_factory=dict)  # with the reason; every other method runs
     feature_scale: float | None = None  # the standard deviation given to each feature; None leaves them raw
     training: TrainingSettings = field(default_factory=TrainingSettings)

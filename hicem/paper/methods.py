@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RECIPES', 'Recipe']
 
-# %% ../../nbs/api/paper/methods.ipynb #33a9a8e1
+# %% ../../nbs/api/paper/methods.ipynb #dcd32284
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from hicem.paper.discovery import (
 from .names import Method
 from .scoring import Outcome, score_against_bank, score_model, training_gain
 from .stages import Trial
+from .without_bank import hicem_without_bank
 from ..training import predict
 
 # %% ../../nbs/api/paper/methods.ipynb #8dcac8aa
@@ -41,7 +42,7 @@ def _cbm(trial: Trial) -> Outcome:
 def _cem(trial: Trial) -> Outcome:
     return score_model(trial, trial.fit(CEM))
 
-# %% ../../nbs/api/paper/methods.ipynb #8615a509
+# %% ../../nbs/api/paper/methods.ipynb #a25da15f
 def _learn(trial: Trial, kind: type[CEM | HiCEM], found: Discovery) -> Outcome:
     model, truth = trial.fit(kind, found.hierarchy, found.labels), trial.workspace.dataset.train.bank
     outcome = score_model(trial, model, found.bank_columns)
@@ -58,6 +59,8 @@ def _learn(trial: Trial, kind: type[CEM | HiCEM], found: Discovery) -> Outcome:
 
 
 def _hicem(trial: Trial) -> Outcome:
+    if not trial.workspace.dataset.hierarchy.sub_concepts:
+        return hicem_without_bank(trial)
     return _learn(trial, HiCEM, discover_with_sae(trial, cem_sides(trial)))
 
 

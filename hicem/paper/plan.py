@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Job', 'Plan', 'describe', 'make_plan']
 
-# %% ../../nbs/api/paper/plan.ipynb #4b9c4615
+# %% ../../nbs/api/paper/plan.ipynb #4aca8f34
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -13,8 +13,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..backbones.clip import ClipBackbone
 from ..backbones.features import shard_paths
-from ..datasets.phrases import load_phrases
+from ..backbones.stored import StoredFeatures
+from ..datasets.phrases import load_phrases, vocabulary
 from ..downloads import MissingData
 from ..hierarchy import hierarchy_to_json
 from .experiments import Experiment, Sources
@@ -61,7 +63,7 @@ def _setup(profile: str, workspace: Workspace, method: Method) -> dict[str, Any]
         "versions": library_versions(),
     }
 
-# %% ../../nbs/api/paper/plan.ipynb #6301bf0e
+# %% ../../nbs/api/paper/plan.ipynb #65971d29
 def _jobs(request: Request, workspace: Workspace, method: Method) -> list[Job]:
     dataset, setup, jobs = workspace.dataset, _setup(request.profile.name, workspace, method), []
     inputs = fingerprint(
@@ -69,6 +71,7 @@ def _jobs(request: Request, workspace: Workspace, method: Method) -> list[Job]:
         [hierarchy_to_json(dataset.hierarchy), dataset.classes],
         [workspace.features_identity(role) for role in RECIPES[method].roles],
         workspace.phrases if RECIPES[method].needs_phrases else None,
+        workspace.vocabulary if method == Method.HICEM else None,
         [setup, method, dict(dataset.class_attributes), code_fingerprint("hicem.paper.methods")],
     )
     for seed in request.profile.seeds[: workspace.experiment.max_seeds.get(method)]:
@@ -79,7 +82,7 @@ def _jobs(request: Request, workspace: Workspace, method: Method) -> list[Job]:
         jobs.append(Job(workspace, method, seed, setup, key, finished))
     return jobs
 
-# %% ../../nbs/api/paper/plan.ipynb #8b51bed6
+# %% ../../nbs/api/paper/plan.ipynb #096e927c
 @dataclass
 class Plan:
     "A run, before it starts."
@@ -116,6 +119,12 @@ def _add(plan: Plan, experiment: Experiment, sources: Sources) -> None:
             workspace.phrases = load_phrases(dataset, sources.folder, allow_download=sources.download_data)
         except MissingData as error:
             plan.leave_out(name, textual, error)
+    can_name = isinstance(backbones.get("main"), ClipBackbone)
+    if can_name and Method.HICEM in methods and not dataset.hierarchy.sub_concepts:
+        try:
+            workspace.vocabulary = vocabulary(sources.folder, allow_download=sources.download_data)
+        except MissingData as error:
+            plan.leave_out(name, [Method.HICEM], error)
     jobs = [
         job
         for method in methods
@@ -131,12 +140,15 @@ def _survey(request: Request, sources: Sources) -> Plan:
         _add(plan, experiment, sources)
     return plan
 
-# %% ../../nbs/api/paper/plan.ipynb #042c78e3
+# %% ../../nbs/api/paper/plan.ipynb #32d6e86e
 def _dataset_lines(jobs: list[Job]) -> list[str]:
     space, pending = jobs[0].workspace, [job for job in jobs if not job.finished]
     dataset, lines = space.dataset, []
     for role in dict.fromkeys(role for job in pending for role in RECIPES[job.method].roles):
         backbone, splits = space.backbones[role], dataset.splits.values()
+        if isinstance(backbone, StoredFeatures):
+            lines.append(f"    stored features of {backbone.name}")
+            continue
         shards = [
             p for s in splits for p in shard_paths(s.images, backbone, space.cache / "features", space.device)
         ]

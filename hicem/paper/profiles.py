@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PROFILES']
 
-# %% ../../nbs/api/paper/profiles.ipynb #7c228e91
+# %% ../../nbs/api/paper/profiles.ipynb #58579deb
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -19,9 +19,11 @@ from ..datasets.base import Dataset, Sizes
 from ..datasets.cub import cub
 from ..datasets.imagenet import imagenet
 from ..datasets.mnist_add import bundled_digits, mnist_add, official_digits
+from ..datasets.pseudokitchens import pseudokitchens
 from ..datasets.shapes import shapes
 from .experiments import Experiment, Profile, Sources
 from .names import Method
+from .stored_kitchens import STORED_SIZES, stored_kitchens, stored_view
 from ..training import TrainingSettings
 
 # %% ../../nbs/api/paper/profiles.ipynb #6dda159c
@@ -41,20 +43,21 @@ def _skipping(experiment: Experiment, methods: Iterable[Method], reason: str) ->
     "`experiment` without `methods`. A reason given earlier stands."
     return replace(experiment, skipped={**dict.fromkeys(methods, reason), **experiment.skipped})
 
-# %% ../../nbs/api/paper/profiles.ipynb #5b4db492
+# %% ../../nbs/api/paper/profiles.ipynb #8738ae3a
 _PAPER_BACKBONES = {
     "main": _backbone(clip, "ViT-L/14"),
     "second": _backbone(dinov2, "giant", 224),  # clustering's other view
     "teacher": _backbone(clip, "ViT-B/16"),  # LF-CBM's
 }
 _BALANCED = TrainingSettings(balance_concepts=True)
+_FAILED = "the paper found that it fails here, and gives no phrases for it"
 _NO_ONE_HOT = {Method.ONE_HOT: "the paper's ablation is on MNIST-ADD only"}
 
 _MNIST_ADD = Experiment(
     "MNIST-ADD",
     _official_mnist_add,
     _PAPER_BACKBONES,
-    {Method.LF_CBM: "the paper found that it fails here, and gives no phrases for it"},
+    {Method.LF_CBM: _FAILED},
     training=replace(_BALANCED, balance_classes=True),
 )
 _SHAPES = Experiment("SHAPES", lambda s: shapes(Sizes()), _PAPER_BACKBONES, _NO_ONE_HOT)
@@ -72,23 +75,25 @@ _AWA2 = Experiment(
     _NO_ONE_HOT,
     clustering={"max_clusters": 13},
 )
+_KITCHENS = Experiment(
+    "PseudoKitchens",
+    lambda s: pseudokitchens(s.folder / "pseudokitchens", allow_partial=s.allow_partial),
+    _PAPER_BACKBONES,
+    _NO_ONE_HOT | {Method.LF_CBM: _FAILED},
+    training=_BALANCED,
+)
+_ON_IMAGENET = (Method.BLACK_BOX, Method.CBM, Method.CEM, Method.HICEM)
 _IMAGENET = Experiment(
     "ImageNet",
     lambda s: imagenet(s.folder / "imagenet", **_permissions(s)),
     _PAPER_BACKBONES,
-    {
-        m: "the paper does not run it here"
-        for m in Method
-        if m not in (Method.BLACK_BOX, Method.CBM, Method.CEM)
-    }
-    | {Method.HICEM: "there is no concept bank, and hicem cannot yet choose sub-concepts without one"},
+    {method: "the paper does not run it here" for method in Method if method not in _ON_IMAGENET},
     training=TrainingSettings(max_epochs=50),
     max_seeds=dict.fromkeys(Method, 1),
 )
-_NO_KITCHENS = {"PseudoKitchens": "hicem cannot yet render or read this dataset"}
-_PAPER = Profile("paper", (_MNIST_ADD, _SHAPES, _CUB, _AWA2, _IMAGENET), absent=_NO_KITCHENS)
+_PAPER = Profile("paper", (_MNIST_ADD, _SHAPES, _CUB, _AWA2, _KITCHENS, _IMAGENET))
 
-# %% ../../nbs/api/paper/profiles.ipynb #7824dfa7
+# %% ../../nbs/api/paper/profiles.ipynb #4cd96e8f
 _GRIDS = {"main": _backbone(resnet18, 2, 3, 112), "second": _backbone(resnet18, 3, 2, 112)}
 _PHOTOGRAPHS = {"main": _backbone(dinov2, "small", 112), "second": _backbone(resnet18, 4, 1, 112)}
 _NEED_CLIP = (Method.LF_CBM, Method.PCBM, Method.PCBM_H)
@@ -107,6 +112,12 @@ def _on_a_cpu(experiment: Experiment, **changes: Any) -> Experiment:
     )
 
 
+def _stored(sizes: Sizes) -> dict[str, Any]:
+    "The changes that put the stored kitchens in place of a folder of images."
+    views = {"main": lambda s: stored_view("main", sizes), "second": lambda s: stored_view("second", sizes)}
+    return {"load": lambda s: stored_kitchens(sizes), "backbones": views}
+
+
 _FULL = Profile(
     "full",
     (
@@ -114,29 +125,36 @@ _FULL = Profile(
         _on_a_cpu(_SHAPES, backbones=_GRIDS),
         _on_a_cpu(_CUB, backbones=_PHOTOGRAPHS, max_seeds={Method.CLUSTERING: 1}),
         _on_a_cpu(_AWA2, backbones=_PHOTOGRAPHS),
-        _on_a_cpu(_IMAGENET, backbones=_PHOTOGRAPHS, departures=""),
+        _on_a_cpu(_KITCHENS, **_stored(STORED_SIZES)),
+        _on_a_cpu(_IMAGENET, backbones=_PHOTOGRAPHS, departures="sub-concepts chosen by our own selection"),
     ),
-    absent=_NO_KITCHENS,
 )
 
-# %% ../../nbs/api/paper/profiles.ipynb #da4cf3b9
-def _reduced(sizes: Sizes, epochs: int, rate: float, **changes: Any) -> tuple[Experiment, Experiment]:
-    loaders = [lambda s: mnist_add(bundled_digits(), sizes), lambda s: shapes(sizes)]
-    digits, polygons = (
-        replace(e, load=load, training=replace(e.training, max_epochs=epochs, learning_rate=rate), **changes)
-        for e, load in zip(_FULL.experiments, loaders, strict=False)
+# %% ../../nbs/api/paper/profiles.ipynb #0c56019d
+def _reduced(
+    sizes: Sizes, kitchens: Sizes, epochs: int, rate: float, **changes: Any
+) -> tuple[Experiment, ...]:
+    full = {experiment.dataset: experiment for experiment in _FULL.experiments}
+
+    def shortened(dataset: str, **data: Any) -> Experiment:
+        training = replace(full[dataset].training, max_epochs=epochs, learning_rate=rate)
+        return replace(full[dataset], training=training, **changes | data)
+
+    digits = shortened(
+        "MNIST-ADD", load=lambda s: mnist_add(bundled_digits(), sizes), max_seeds={Method.CLUSTERING: 1}
     )
-    return (
-        replace(digits, max_seeds={Method.CLUSTERING: 1}),
-        _skipping(polygons, [Method.CLUSTERING], "clustering is slow, and is left to the full profile"),
+    others = (
+        shortened("SHAPES", load=lambda s: shapes(sizes)),
+        shortened("PseudoKitchens", **_stored(kitchens)),
     )
+    reason = "clustering is slow, and is left to the full profile"
+    return digits, *(_skipping(experiment, [Method.CLUSTERING], reason) for experiment in others)
 
 
-_NO_DOWNLOADS = (
-    dict.fromkeys(["CUB", "AwA2", "ImageNet"], "it needs a download; use the full profile") | _NO_KITCHENS
-)
+_NO_DOWNLOADS = dict.fromkeys(["CUB", "AwA2", "ImageNet"], "it needs a download; use the full profile")
 _QUICK = _reduced(
     Sizes(4000, 500, 1500),
+    kitchens=STORED_SIZES,
     epochs=40,
     rate=4e-3,
     sae={"dict_size": 2048, "epochs": 150, "learning_rate": 2e-3, "aux_weight": 0.0},
@@ -145,6 +163,7 @@ _QUICK = _reduced(
 )
 _SMOKE = _reduced(
     Sizes(300, 60, 100),
+    kitchens=Sizes(300, 60, 100),
     epochs=5,
     rate=0.02,
     backbones={"main": lambda s: tiny(8), "second": lambda s: tiny(6)},

@@ -69,11 +69,12 @@ def covered_examples(dataset: Dataset, bank_columns: Array) -> Array:
     siblings = np.array([[a == b for a in sides] for b in sides], dtype=bool).reshape(len(sides), len(sides))
     return np.asarray((bank @ siblings | ~_on_side(dataset)[:, bank_columns]).all(axis=1))
 
-# %% ../../nbs/api/paper/scoring.ipynb #a1b344ec
+# %% ../../nbs/api/paper/scoring.ipynb #ff453402
 def score_model(trial: Trial, model: ConceptModel, bank_columns: Array | None = None) -> Outcome:
-    "Score `model`, whose sub-concepts, if it has any, stand for `bank_columns`."
+    "Score `model`, whose sub-concepts, if they are to be scored, stand for `bank_columns`."
     dataset, hierarchy = trial.workspace.dataset, model.hierarchy
-    test = trial.examples("test", dataset.test.bank[:, [] if bank_columns is None else bank_columns])
+    unknown = np.full((len(dataset.test.labels), len(hierarchy.sub_concepts)), np.nan)
+    test = trial.examples("test", unknown if bank_columns is None else dataset.test.bank[:, bank_columns])
     probs = predict(model, test.features).concept_probs.numpy()
     hits = hits_under_corrections(model, test, hierarchy.levels[0]).numpy()
     provided_auc = defined_mean(concept_aucs(probs[:, : hierarchy.n_top], dataset.test.concepts))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Workspace', 'Trial']
 
-# %% ../../nbs/api/paper/stages.ipynb #793c46c4
+# %% ../../nbs/api/paper/stages.ipynb #ec431cd0
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -19,6 +19,7 @@ from torch import Tensor
 
 from ..backbones.base import Backbone
 from ..backbones.features import cached_features, features_key
+from ..backbones.stored import StoredFeatures
 from ..datasets.base import Dataset
 from ..datasets.phrases import Phrases
 from ..hierarchy import Hierarchy, hierarchy_to_json, top_level
@@ -31,17 +32,18 @@ from ..runtime import seeded
 from ..storage import Array, UnreadableFile, fingerprint, load_arrays, save_arrays
 from ..training import Examples, train
 
-# %% ../../nbs/api/paper/stages.ipynb #78699c01
+# %% ../../nbs/api/paper/stages.ipynb #8cd3d8fc
 @dataclass
 class Workspace:
     "One dataset with its backbones, and the cache of what is computed from them."
 
     experiment: Experiment
     dataset: Dataset
-    backbones: Mapping[str, Backbone]  # by role
+    backbones: Mapping[str, Backbone | StoredFeatures]  # by role
     cache: Path
     device: torch.device
     phrases: Phrases | None = None  # for the baselines whose concepts are text
+    vocabulary: tuple[str, ...] = ()  # for naming sub-concepts that no bank names
     _features: dict[str, dict[str, Tensor]] = field(default_factory=dict, repr=False)
 
     def stage(self, inputs: object, compute: Callable[[], Mapping[str, Array]]) -> dict[str, Array]:
@@ -57,15 +59,16 @@ class Workspace:
 
     def features_identity(self, role: str) -> str:
         "Changes whenever `features(role)` would."
-        keys = [
-            features_key(split.images, self.backbones[role], self.device)
-            for split in self.dataset.splits.values()
-        ]
+        if isinstance(backbone := self.backbones[role], StoredFeatures):
+            return fingerprint(backbone.identity, self.experiment.feature_scale)
+        keys = [features_key(split.images, backbone, self.device) for split in self.dataset.splits.values()]
         return fingerprint(keys, self.experiment.feature_scale)
 
     def raw_features(self, role: str) -> dict[str, Array]:
         "Each split as the backbone in `role` encodes it."
         backbone, folder = self.backbones[role], self.cache / "features"
+        if isinstance(backbone, StoredFeatures):
+            return {name: backbone.load(name) for name in self.dataset.splits}
         return {
             name: cached_features(split.images, backbone, folder, device=self.device, label=f"{name} images")
             for name, split in self.dataset.splits.items()
