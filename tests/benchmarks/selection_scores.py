@@ -35,3 +35,11 @@ def task_label_children(member_labels, predicted_labels, has_parent):
     "A child for each task label that occurs with the parent, and none if there is only one."
     labels = np.unique(member_labels)
     return (predicted_labels[:, None] == labels[: len(labels) * (len(labels) > 1)]) & has_parent[:, None]
+
+
+def true_corrections(taught, truth, held_out_truth):
+    "Each found child's value on held-out examples: that of the true child it pairs with in training, or NaN."
+    ours, theirs, _ = pair_children(taught, truth)
+    marks = np.full((len(held_out_truth), taught.shape[1]), np.nan)
+    marks[:, ours] = held_out_truth[:, theirs]
+    return marks
