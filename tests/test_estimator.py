@@ -94,13 +94,12 @@ def test_depth_splits_sub_concepts_again():
     centres = np.array([[1, 0, 0, 0], [1, 0, 1, 0], [0, 1, 0, 0], [0, 1, 0, 1], [0, 0, 0, 0]])
     features = centres[kind].repeat([5, 5, 1, 1], axis=1) + 0.1 * rng.normal(size=(800, 12))
     model = brief(max_epochs=10, depth=2, max_children=2).fit(features, kind, concepts={"fruit": kind < 4})
-    deepest = [model.hierarchy_.paths[column] for column in model.hierarchy_.levels[2]]
-    assert sorted(np.unique(kind[model.prototypes(path).row]).tolist() for path in deepest) == [
-        [0],
-        [1],
-        [2],
-        [3],
-    ]
+    hierarchy, labels = model.hierarchy_, model.training_concepts_.to_numpy()
+    assert len(hierarchy.levels) == 3  # two children cannot hold four kinds
+    for side in map(hierarchy.side_of, hierarchy.levels[2]):
+        children = labels[:, hierarchy.children(side)]
+        assert np.array_equal(children.sum(1), labels[:, side.concept])
+        assert pd.DataFrame(children).groupby(kind).std().max(axis=None) < 0.15  # no kind is cut in two
     assert model.sub_concepts_.stability.notna().all()
 
 

@@ -61,7 +61,7 @@ class _Configured(_Editing):
             features, torch.tensor(targets), held_out, settings, self.embedding_size, seed, self.device
         )
 
-# %% ../../nbs/api/estimator/classifier.ipynb #7ca53dc0
+# %% ../../nbs/api/estimator/classifier.ipynb #962ea865
 class _Fitting(_Configured):
     source_: dict[str, Any] | None  # JSON about where the features came from; it is saved with the model
 
@@ -73,7 +73,7 @@ class _Fitting(_Configured):
         concepts: Any = None,  # required; (examples, concepts) of 1, 0, and NaN for unknown
     ) -> Self:
         "Learn from features, class labels and concept labels."
-        vars(self).pop("_state", None)
+        self.__dict__.pop("_state", None)
         check_settings(self.get_params())
         features, targets = self._read_training(X, y)
         hierarchy, labels = read_concepts(concepts, self.hierarchy, X, len(targets))

@@ -43,14 +43,14 @@ def fit_scaling(features: Array) -> Scaling:
     scaler = StandardScaler().fit(features.astype(np.float64))
     return Scaling(scaler.mean_, scaler.scale_, np.array(min(1.0, 8 / features.shape[1] ** 0.5)))
 
-# %% ../../nbs/api/estimator/fitting.ipynb #de0175d5
+# %% ../../nbs/api/estimator/fitting.ipynb #2da4c2e3
 def hold_out(labels: Array, fraction: float, seed: int) -> Array:
     "Which rows are for validation. If that would be fewer than ten, none are."
     rng, held = np.random.default_rng(seed), np.zeros(len(labels), bool)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
         held[rng.permutation(rows)[: int(fraction * len(rows))]] = True
-    return held & (held.sum() >= 10)
+    return held if held.sum() >= 10 else np.zeros_like(held)
 
 # %% ../../nbs/api/estimator/fitting.ipynb #3d875767
 _Network = TypeVar("_Network", bound=CEM | HiCEM)
@@ -63,7 +63,7 @@ def training_settings(
     batch_size = min(256, max(16, n_rows // 8))
     return TrainingSettings(max_epochs, batch_size, rate, concept_loss_weight, validate_every=2, patience=8)
 
-# %% ../../nbs/api/estimator/fitting.ipynb #d3488cd1
+# %% ../../nbs/api/estimator/fitting.ipynb #2bb76055
 @dataclass(frozen=True)
 class Trainer:
     "Trains networks on one set of examples."
@@ -92,7 +92,8 @@ class Trainer:
         validation = Examples(*(part[self.held_out] for part in parts)) if self.held_out.any() else examples
         with torch.enable_grad(), seeded(self.seed):
             train(network, examples, validation, settings, seed=self.seed, device=self.device)
-        return network.cpu()
+        network.cpu()
+        return network
 
     def commonest_share(self) -> float:
         "The held-out accuracy of always answering with the commonest class."
