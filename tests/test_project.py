@@ -24,8 +24,9 @@ MODULES = {
 }
 
 # From the bottom up. A module may import from its own layer and from those below.
+PLUMBING = {"archives", "downloads", "progress", "provenance", "runtime", "spreadsheets"}
 LAYERS = [
-    {"archives", "downloads", "hierarchy", "metrics", "progress", "provenance", "runtime", "storage"},
+    {"hierarchy", "metrics", "storage", *PLUMBING},
     {"backbones", "datasets", "kitchens", "models", "splitting"},
     {"evaluation", "training"},
     {"estimator", "explain", "inputs", "naming", "paper", "study"},

@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['predict']
 
-# %% ../../nbs/api/cli/predict.ipynb #6a109417
+# %% ../../nbs/api/cli/predict.ipynb #45361d08
 import csv
-import re
 from collections.abc import Mapping, Sequence
 from io import StringIO
 from pathlib import Path
@@ -24,21 +23,17 @@ from ..inputs.corrections import parse_corrections, read_corrections
 from ..inputs.encoding import encode_images, restore_backbone
 from ..inputs.tables import TableOptions
 from ..inputs.unlabelled import Unlabelled, read_unlabelled
+from ..spreadsheets import inert
 from ..storage import Array, atomic_path
 
-# %% ../../nbs/api/cli/predict.ipynb #60c2a300
+# %% ../../nbs/api/cli/predict.ipynb #67b26196
 _Columns = list[tuple[str, Sequence[str]]]
-
-
-def _inert(text: str) -> str:
-    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(r"[+-]\d+(\.\d+)?", text)
-    return f"'{text}" if is_formula else text
 
 
 def _as_csv(columns: _Columns) -> str:
     text = StringIO()
     rows = zip(*([name, *cells] for name, cells in columns), strict=True)
-    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in rows)
     return text.getvalue()
 
 # %% ../../nbs/api/cli/predict.ipynb #a438afbe

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['merged', 'publish']
 
-# %% ../../nbs/api/paper/publish.ipynb #7f101f5d
+# %% ../../nbs/api/paper/publish.ipynb #872b5731
 import shutil
 import sys
 from pathlib import Path
@@ -15,7 +15,8 @@ from .names import Method, project_root
 from .records import Results, load_results, record_path, save_results
 from .report import run_results_notebooks
 from .tables import all_results, headline_table
-from .typesetting import csv_text, save_table
+from .typesetting import save_table
+from ..spreadsheets import csv_text
 from ..storage import atomic_path, write_text
 
 # %% ../../nbs/api/paper/publish.ipynb #1fbc9a04

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_plan']
 
-# %% ../../nbs/api/paper/runner.ipynb #89d69f97
+# %% ../../nbs/api/paper/runner.ipynb #c4b54877
 import time
 from itertools import groupby
 
@@ -14,8 +14,8 @@ from .plan import Job, Plan
 from .records import Record, Results, save_record, save_results
 from .stages import Trial
 from .tables import all_results
-from .typesetting import csv_text
 from ..progress import say
+from ..spreadsheets import csv_text
 from ..storage import write_text
 
 # %% ../../nbs/api/paper/runner.ipynb #fe0a369e

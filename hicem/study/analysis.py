@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WARM_UP', 'read_answers', 'Analysis', 'analyse', 'export', 'summary']
 
-# %% ../../nbs/api/study/analysis.ipynb #b3a56a92
+# %% ../../nbs/api/study/analysis.ipynb #95ed2fef
 from dataclasses import asdict, dataclass
 from math import sqrt
 
@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
 
-from ..paper.typesetting import csv_text
+from ..spreadsheets import csv_text
 from ..storage import write_text
 from .counts import ANSWERS, GROUPS
 from .folder import Study
