@@ -103,16 +103,14 @@ class _Proposer(NamedTuple):
             if count <= distinct:
                 yield straighten(points, KMeans(count, n_init=3, random_state=self.seed).fit_predict(within))
 
-# %% ../../nbs/api/splitting/selection.ipynb #2cc06707
+# %% ../../nbs/api/splitting/selection.ipynb #0c3b4e43
 def _choose(side: _Side, propose: _Proposer, max_children: int, rng: np.random.Generator) -> Array | None:
     "The best partition of the side's sample, if any is good enough."
     points = side.points
-    values = spectrum(neighbours(points), 10)[0]
-    if lumpiness(side.view[: len(points)], values, rng) < MIN_LUMPINESS:
+    values = spectrum(neighbours(points), max(10, max_children))[0]
+    if lumpiness(side.view[: len(points)], values[:10], rng) < MIN_LUMPINESS:
         return None
-    slow = (
-        spectrum(neighbours(points), max_children)[0] if max_children > 10 else values[:max_children]
-    ) > SLOW_MODE
+    slow = values[:max_children] > SLOW_MODE
     scored = [
         (groups.max(), silhouette_score(points, groups), groups)
         for groups in propose(side, range(2, max(2, slow.sum()) + 1))
@@ -125,7 +123,7 @@ def _choose(side: _Side, propose: _Proposer, max_children: int, rng: np.random.G
     floor = max(silhouette for _, silhouette, _ in scored) - SILHOUETTE_SLACK / len(points)
     return max((entry for entry in scored if entry[1] >= floor), key=lambda entry: entry[:2])[2]
 
-# %% ../../nbs/api/splitting/selection.ipynb #c16f63f4
+# %% ../../nbs/api/splitting/selection.ipynb #9ebefe2c
 def _extend(side: _Side, groups: Array, embeddings: Array) -> Array:
     "The group of every member."
     centred = embeddings - embeddings.mean(0, dtype=np.float64)
@@ -136,7 +134,7 @@ def _extend(side: _Side, groups: Array, embeddings: Array) -> Array:
     if len(sizes) > groups.max() and sizes.min() >= MIN_SUPPORT:
         return polished
     points = on_sphere(side.view)  # the embeddings would cost a child, so do without them
-    return np.r_[groups, discriminate(points[: len(groups)], groups, points[len(groups) :]).argmax(1)]
+    return np.append(groups, discriminate(points[: len(groups)], groups, points[len(groups) :]).argmax(1))
 
 # %% ../../nbs/api/splitting/selection.ipynb #188578e4
 def _stability(side: _Side, groups: Array, propose: _Proposer, rng: np.random.Generator) -> Array:
