@@ -31,8 +31,8 @@ def _walk(
         below = hierarchy.children(Side(column, True)) + hierarchy.children(Side(column, False))
         yield from _walk(hierarchy, below, "" if indent is None else indent + ("    " if last else "│   "))
 
-# %% ../../nbs/api/explain/explanation.ipynb #d2edeedc
-_HTML = """<table style="font-variant-numeric:tabular-nums;width:auto">
+# %% ../../nbs/api/explain/explanation.ipynb #8ddba52c
+_HTML = """<table style="font-variant-numeric:tabular-nums;width:auto;border-spacing:1em .1em">
 <caption style="caption-side:top;text-align:left;color:inherit">{{ title }}</caption>
 <thead><tr>{% for cell in header %}<th style="text-align:{{ loop.first and 'left' or 'right' }}">
 {{- cell }}</th>
