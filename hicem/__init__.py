@@ -9,9 +9,10 @@ __all__ = ['HiCEMClassifier', 'load']
 # %% ../nbs/api/index.ipynb #2085d026
 from typing import TYPE_CHECKING, Any
 
-# %% ../nbs/api/index.ipynb #5daf13de
+# %% ../nbs/api/index.ipynb #8ecac3c5
 if TYPE_CHECKING:
-    from hicem.estimator.classifier import HiCEMClassifier, load  # noqa: F401
+    from hicem.estimator.classifier import HiCEMClassifier as HiCEMClassifier
+    from hicem.estimator.classifier import load as load
 
 _all_ = ["HiCEMClassifier", "load"]
 
