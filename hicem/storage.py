@@ -113,7 +113,7 @@ def load_json(path: Path, kind: str) -> dict[str, Any]:
         raise UnreadableFile(f"{path} is damaged ({error}). Restore it or make it again.") from error
     return _unstamped(path, kind, document)
 
-# %% ../nbs/api/storage.ipynb #7b281385
+# %% ../nbs/api/storage.ipynb #023637fe
 def save_arrays(
     path: Path, kind: str, arrays: Mapping[str, Array], header: Mapping[str, Any] | None = None
 ) -> None:
@@ -121,7 +121,10 @@ def save_arrays(
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     text = json.dumps(_stamped(kind, header or {}))
     with atomic_path(path) as scratch:
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode  # safetensors makes files that only their owner can read
         save_file(arrays, scratch, metadata={"header": text, "checksum": fingerprint(text, arrays)})
+        scratch.chmod(usual_mode)
 
 
 def load_arrays(path: Path, kind: str) -> tuple[dict[str, Array], dict[str, Any]]:

@@ -9,12 +9,11 @@ __all__ = ['write_folder', 'read_folder']
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from shutil import copymode
 from typing import Any
 
 from ..storage import Array, UnreadableFile, fingerprint, load_arrays, load_json, save_arrays, save_json
 
-# %% ../../nbs/api/estimator/saving.ipynb #d9db93c5
+# %% ../../nbs/api/estimator/saving.ipynb #6df16c46
 def _arrays_path(folder: Path, description: Mapping[str, Any]) -> Path:
     return folder / f"arrays-{fingerprint(description)}.safetensors"
 
@@ -32,7 +31,7 @@ def write_folder(folder: Path, description: Mapping[str, Any], arrays: Mapping[s
     current = _arrays_path(folder, description)
     save_arrays(current, "model", arrays)
     save_json(folder / "model.json", "model", description)
-    copymode(folder / "model.json", current)  # safetensors makes files that only their owner can read
+
     for path in set(folder.glob(f"arrays-{'[0-9a-f]' * 24}.safetensors")) - {current}:
         path.unlink()
 
