@@ -11,12 +11,14 @@ from hicem.datasets.mnist_add import bundled_digits, mnist_add
 from hicem.datasets.phrases import CUB_PHRASE_ATTRIBUTES
 from hicem.datasets.shapes import shapes
 from hicem.downloads import MissingData
+from hicem.hierarchy import top_level
 from hicem.paper.curves import curves_figure
 from hicem.paper.names import Method
 from hicem.paper.parameters import make_request
 from hicem.paper.plan import describe, make_plan
 from hicem.paper.runner import run_plan
 from hicem.paper.tables import results_table
+from hicem.paper.without_bank import names_table
 
 # MNIST's files are checked against their digests, so they have no miniature.
 GENERATED = {
@@ -92,3 +94,18 @@ def test_the_plan_says_what_is_missing_and_how_to_get_it(data, tmp_path):
     assert not (tmp_path / "run").exists()
     with pytest.raises(MissingData, match="Nothing can run"):
         make_plan(paper_request(tmp_path, tmp_path / "run", datasets="CUB"))
+
+
+def test_without_a_bank_sub_concepts_are_selected_named_and_described(data, tmp_path):
+    whole = shapes(Sizes(600, 60, 60))
+    coarse = {name: replace(split, bank=split.bank[:, :0]) for name, split in whole.splits.items()}
+    synthetic = replace(whole, name="ImageNet", hierarchy=top_level(whole.hierarchy), **coarse)
+    request = paper_request(data, tmp_path, datasets="ImageNet", methods="hicem")
+    experiments = (replace(request.profile.experiments[0], load=lambda _: synthetic),)
+    results = run_plan(make_plan(replace(request, profile=replace(request.profile, experiments=experiments))))
+
+    table = names_table(results).cells
+    backgrounds = table[table["Sub-concept"].str.contains("background")]
+    assert len(backgrounds) == 4
+    for name, classes in zip(backgrounds["Name"], backgrounds["Commonest classes"], strict=True):
+        assert classes.count(f"on {name.removeprefix('background is ')} (") == 3
