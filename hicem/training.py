@@ -19,7 +19,7 @@ from .models.base import ConceptModel, Prediction
 from .progress import progress
 from .runtime import pick_device
 
-# %% ../nbs/api/training.ipynb #e54b88c7
+# %% ../nbs/api/training.ipynb #14c2c0d0
 class Examples(NamedTuple):
     "What a model learns from."
 
@@ -39,6 +39,7 @@ class TrainingSettings:
     intervention_rate: float = 0.25  # RandInt
     balance_classes: bool = False
     balance_concepts: bool = False
+    balance_power: float = 1.0  # of the concepts' weights; below 1 they are only partly balanced
     validate_every: int = 5  # epochs
     patience: int = 15  # validations without a lower loss
 
@@ -49,7 +50,7 @@ class TrainingSettings:
         if not (0 <= self.intervention_rate <= 1 and self.concept_loss_weight >= 0):
             raise ValueError("intervention_rate must lie in [0, 1] and concept_loss_weight be at least 0.")
 
-# %% ../nbs/api/training.ipynb #d5fdb716
+# %% ../nbs/api/training.ipynb #aa461b0e
 def _rarity(counts: Tensor, total: Tensor) -> Tensor:
     "N / N_j - 1, or 1 where there is nothing to balance."
     return torch.where((counts > 0) & (counts < total), total / counts - 1, 1.0)
@@ -63,7 +64,9 @@ class JointLoss:
         positives, known = (train.concepts == 1).sum(0), (~train.concepts.isnan()).sum(0)
         self.class_weights = _rarity(per_class, per_class.sum()) if settings.balance_classes else None
         self.positive_weights = (
-            _rarity(positives, known) if settings.balance_concepts else torch.ones(len(known))
+            _rarity(positives, known) ** settings.balance_power
+            if settings.balance_concepts
+            else torch.ones(len(known))
         )
         self.concept_loss_weight = settings.concept_loss_weight
 

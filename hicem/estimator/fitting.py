@@ -113,7 +113,7 @@ class TrainingHiCEM(HiCEM):
             marks = marks.masked_fill((draws < 0.1) & self.rules.siblings.any(1), 0)
         return super().decide(encoded, marks)
 
-# %% ../../nbs/api/estimator/fitting.ipynb #93d594ed
+# %% ../../nbs/api/estimator/fitting.ipynb #79b16bcc
 class DropoutHiCEM(TrainingHiCEM):
     def encode(self, features: Tensor) -> list[Tensor]:
         if torch.is_grad_enabled():  # a training step; one mask for the whole batch costs next to nothing
@@ -121,10 +121,17 @@ class DropoutHiCEM(TrainingHiCEM):
         return super().encode(features)
 
 
+def _for_sub_concepts(settings: TrainingSettings, hierarchy: Hierarchy) -> TrainingSettings:
+    # The concept loss is a mean, which many rare children dilute: the task would stop training before
+    # they were learned. Full balancing would make them fire too often.
+    weight = settings.concept_loss_weight * len(hierarchy) / hierarchy.n_top
+    return replace(settings, concept_loss_weight=weight, balance_concepts=True, balance_power=0.5)
+
+
 def fit_hicem(trainer: Trainer, tree: LabelledTree, cem_accuracy: float) -> HiCEM:
     "A HiCEM for `tree` that aims at `cem_accuracy` on the held-out rows."
     rate, epochs = trainer.settings.learning_rate / 10, max(1, trainer.settings.max_epochs // 10)
-    networks = []
+    trainer, networks = replace(trainer, settings=_for_sub_concepts(trainer.settings, tree.hierarchy)), []
     for kind in (TrainingHiCEM, DropoutHiCEM):
         network = trainer.fit(kind, tree.hierarchy, tree.labels)
         networks.append(trainer.resume(network, tree.labels, learning_rate=rate, max_epochs=epochs))

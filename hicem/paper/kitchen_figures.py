@@ -23,8 +23,8 @@ from .style import new_figure, paper_style
 from ..progress import progress
 from ..storage import Array, atomic_path
 
-# %% ../../nbs/api/paper/kitchen_figures.ipynb #a686918d
-_GALLERY_SIZE, _TILE, _COLUMNS = 6, 160, 12
+# %% ../../nbs/api/paper/kitchen_figures.ipynb #41e26cff
+_GALLERY_SIZE, _TILE, _COLUMNS = 6, 160, 9
 
 
 def renders_folder() -> Path:

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['MIN_SUPPORT', 'MIN_MEMBERS', 'MAX_MEMBERS', 'MAX_CONTROLS', 'COMPONENTS', 'MIN_LUMPINESS', 'MIN_SPECIFICITY',
-           'SLOW_MODE', 'SILHOUETTE_SLACK', 'Selection', 'select_sub_concepts']
+           'SLOW_MODE', 'SILHOUETTE_SLACK', 'DECISIVE_SHARE', 'Selection', 'select_sub_concepts']
 
-# %% ../../nbs/api/splitting/selection.ipynb #9ad00f8e
+# %% ../../nbs/api/splitting/selection.ipynb #2678d2b1
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral
@@ -19,6 +19,7 @@ from sklearn.utils import check_scalar
 from sklearn.utils.extmath import randomized_svd
 
 from .contrast import Contrast, contrast, contrastive_axes, group_means, specificity
+from .overlaps import Overlaps, find_overlaps
 from hicem.splitting.partitions import (
     discriminate,
     lumpiness,
@@ -41,7 +42,7 @@ class Selection:
     support: Array  # (children,): how many examples have each
     stability: Array  # (children,): from 0 to 1, how well each recurs in halves of the examples
 
-# %% ../../nbs/api/splitting/selection.ipynb #19092ff3
+# %% ../../nbs/api/splitting/selection.ipynb #773cb984
 MIN_SUPPORT = 10  # examples that a child needs
 MIN_MEMBERS = 40  # examples that a side needs
 MAX_MEMBERS, MAX_CONTROLS, COMPONENTS = 1000, 3000, 192  # the size of the search
@@ -49,6 +50,7 @@ MIN_LUMPINESS = 1.35
 MIN_SPECIFICITY = 2.0
 SLOW_MODE = 0.5  # an eigenvalue above this may stand for a group
 SILHOUETTE_SLACK = 12.0  # divided by the number of members
+DECISIVE_SHARE = 0.65  # overlapping children that account for this much of their parent displace a partition
 
 # %% ../../nbs/api/splitting/selection.ipynb #5ad3f138
 class _Side(NamedTuple):
@@ -152,7 +154,7 @@ def _stability(side: _Side, groups: Array, propose: _Proposer, rng: np.random.Ge
         scores.append((2 * ours.T @ theirs / (ours.sum(0)[:, None] + theirs.sum(0)).clip(min=1)).max(1))
     return np.asarray(np.mean(scores, axis=0))
 
-# %% ../../nbs/api/splitting/selection.ipynb #ead1405a
+# %% ../../nbs/api/splitting/selection.ipynb #ca6cb7da
 def _check(embeddings: Array, features: Array, present: Array, method: str) -> None:
     if method not in ("sae", "clustering"):
         raise ValueError(f"method must be 'sae' or 'clustering', not {method!r}.")
@@ -179,7 +181,14 @@ def _selection(size: int, rows: Array, groups: Array, points: Array, stability: 
     labels = activations[:, order] > 0
     return Selection(labels, activations[:, order], labels.sum(0), stability[order])
 
-# %% ../../nbs/api/splitting/selection.ipynb #a4b9d3a2
+
+def _overlapping(size: int, rows: Array, found: Overlaps) -> Selection:
+    order = np.argsort(-(found.activations > 0).sum(0), kind="stable")
+    activations = np.zeros((size, len(order)))
+    activations[rows] = found.activations[:, order]
+    return Selection(activations > 0, activations, (activations > 0).sum(0), found.stability[order])
+
+# %% ../../nbs/api/splitting/selection.ipynb #bcfc052d
 def select_sub_concepts(
     embeddings: Array,  # (examples, width): one concept's mixed embeddings
     features: Array,  # (examples, features): the model's standardised input
@@ -200,7 +209,11 @@ def select_sub_concepts(
     if len(rows) >= MIN_MEMBERS:
         members, controls = _reduce(features[rows], features[others[:MAX_CONTROLS]], random_state)
         side = _look_at(members, controls, MAX_MEMBERS, random_state)
-        if (groups := _choose(side, propose, max_children, rng)) is not None:
+        groups = _choose(side, propose, max_children, rng)
+        overlaps = find_overlaps(members, controls, max_children, random_state)
+        if overlaps is not None and (groups is None or overlaps.share >= DECISIVE_SHARE):
+            return _overlapping(len(present), rows, overlaps)
+        if groups is not None:
             groups = _extend(side, groups, embeddings[rows])
             stability = _stability(side, groups, propose, rng)
             return _selection(len(present), rows, groups, on_sphere(side.view), stability)

@@ -14,7 +14,8 @@ from unittest import mock
 import numpy as np
 import torch
 from run import describe_machine
-from selection_cases import CASES
+from selection_cases import CASES as PLAIN_CASES
+from selection_mixtures import MIXTURES
 from selection_scores import k_means_children, one_to_one_f1, task_label_children, true_corrections
 
 from hicem import HiCEMClassifier
@@ -26,6 +27,7 @@ from hicem.storage import save_json
 from hicem.training import predict
 
 RECORDS = Path(__file__).parents[2] / "data/benchmarks/selection"
+CASES = PLAIN_CASES | MIXTURES
 SEEDS = [0, 1, 2]
 CODE = code_fingerprint("hicem.estimator.fitting")  # and all that it imports, as they are at the start
 K_MEANS = ["k-means on the embeddings", "k-means on the features"]
@@ -54,7 +56,9 @@ def baselines(cem, train, held_out, seed):
         views = [(seen.embeddings[:, parent], new.embeddings[:, parent]), (inputs, new_inputs)]
         found = [k_means_children(a.numpy()[members], b.numpy(), has_parent, seed) for a, b in views]
         by_label = task_label_children(train.labels[members], labels, has_parent)
-        children.append(dict(zip(K_MEANS, found, strict=True)) | {"task label": by_label})
+        all_at_once = has_parent[:, None].repeat(train.children[parent].shape[1], axis=1)
+        others = {"task label": by_label, "every child, told the count": all_at_once}
+        children.append(dict(zip(K_MEANS, found, strict=True)) | others)
     return labels, children
 
 

@@ -162,6 +162,7 @@ CASES = {
     "MNIST-ADD": Entry(partial(with_bank, "MNIST-ADD"), f1=0.85),
     "SHAPES": Entry(partial(with_bank, "SHAPES"), f1=0.80),
     "ImageNet": Entry(partial(photographs, wordnet_families), lead=0.15),
+    "PseudoKitchens": Entry(partial(with_bank, "PseudoKitchens")),  # never used for tuning
     **{f"Synthetic, {noise}": Entry(partial(synthetic, noise), unsplit=0.9) for noise in NOISES},
     "One shape or colour": Entry(partial(leaves, "SHAPES", SHAPES_LEAVES), unsplit=0.9),
     # No target for these two: a digit has styles and a class has kinds, which nobody has labelled.
