@@ -255,4 +255,11 @@ def test_an_interrupted_install_starts_again(make, tmp_path):
     for _ in range(2):
         assert make("install", "PYTHON=./synthetic-python").returncode == 0
     assert not (tmp_path / ".venv/half-written").exists()
-    assert (tmp_path / "calls").read_text().split() == ["pip", "pip"]
+    assert (tmp_path / "calls").read_text().split() == ["pip"] * 3  # killed, the packages, Blender
+
+
+def test_the_install_succeeds_where_blender_does_not_exist(make, tmp_path):
+    script = 'case "$*" in\n  *venv*) mkdir .venv/bin && cp "$0" .venv/bin/python;;\n  *bpy) exit 1;;\nesac'
+    write_script(tmp_path / "synthetic-python", script)
+    result = make("install", "PYTHON=./synthetic-python")
+    assert result.returncode == 0 and "Blender did not install" in result.stderr

@@ -96,7 +96,7 @@ class Scene:
         for field, choices in [("kitchen", KITCHENS), ("floor", FLOORS), ("wall", WALLS)]:
             _check_choice(field, getattr(self, field), len(choices))
 
-# %% ../../nbs/api/kitchens/scenes.ipynb #e224fec0
+# %% ../../nbs/api/kitchens/scenes.ipynb #c7e67d84
 def save_scene(scene: Scene, path: str | Path, visible: list[int] | None = None) -> None:
     "Write `scene` as JSON."
     save_json(Path(path), "scene", asdict(scene) | ({} if visible is None else {"visible": visible}))
@@ -107,9 +107,12 @@ def read_scene(path: Path) -> tuple[Scene, list[int] | None]:
     fields: dict[str, Any] = load_json(path, "scene")
     visible = fields.pop("visible", None)
     try:
-        parts = {"light": Light(**fields.get("light", {})), "camera": Camera(**fields.get("camera", {}))}
-        items = tuple(Item(**item) for item in fields.get("items", ()))
-        return Scene(**fields | parts | {"items": items}), visible
+        fields["light"], fields["camera"] = (
+            Light(**fields.get("light", {})),
+            Camera(**fields.get("camera", {})),
+        )
+        fields["items"] = tuple(Item(**item) for item in fields.get("items", ()))
+        return Scene(**fields), visible
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a valid scene: {error}. Correct that field.") from error
 
