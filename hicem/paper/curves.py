@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['accuracy_changes', 'curves_figure']
 
-# %% ../../nbs/api/paper/curves.ipynb #618d83a5
+# %% ../../nbs/api/paper/curves.ipynb #17e83e5a
 import textwrap
 from collections.abc import Mapping, Sequence
 
@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from ..datasets.pseudokitchens import OWN_RENDER
 from .names import CEM_EMBEDDINGS_ROW, DATASETS, SAE_ROW, Method, method_of
 from .records import Record, Results
 from .style import PALETTE, new_figure, paper_style
@@ -26,7 +27,7 @@ def accuracy_changes(records: Sequence[Record], kind: str) -> Array:
     longest = max(map(len, curves))
     return np.stack([np.pad(100 * (curve - curve[0]), (0, longest - len(curve)), "edge") for curve in curves])
 
-# %% ../../nbs/api/paper/curves.ipynb #a8900fb5
+# %% ../../nbs/api/paper/curves.ipynb #a9b5b19e
 _LOOKS = {
     Method.HICEM: ("blue", "-"),
     Method.FLAT: ("orange", "--"),
@@ -41,7 +42,6 @@ _LOOKS = {
 def _panel(axes: Axes, results: Results, dataset: str, kind: str, rows: Sequence[str]) -> None:
     found = {row: [record for record in results.of(dataset, row) if kind in record.curves] for row in rows}
     drawn = {row: records for row, records in found.items() if records}
-    partial = any(records[0].setup.get("coverage") for records in drawn.values())
     if not drawn:
         reason = results.reason(dataset, rows[0])
         reason = reason if len(reason) < 100 else "files are missing; the tables' notes name them"
@@ -49,7 +49,9 @@ def _panel(axes: Axes, results: Results, dataset: str, kind: str, rows: Sequence
         axes.text(0.5, 0.5, text, ha="center", va="center", color="0.4", size=8, transform=axes.transAxes)
         axes.set_axis_off()
         return
-    axes.set_title(dataset + " (partial copy)" * partial)
+    coverage = max(records[0].setup.get("coverage", "") for records in drawn.values())
+    caveat = " (our own render)" if coverage.startswith(OWN_RENDER) else " (partial copy)"
+    axes.set_title(dataset + caveat * bool(coverage))
     axes.axhline(0, color="0.85", linewidth=0.8)
     for row, records in drawn.items():
         changes, (colour, line) = accuracy_changes(records, kind), _LOOKS[method_of(row)]

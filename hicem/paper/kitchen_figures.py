@@ -56,7 +56,7 @@ def render_sheet(path: Path, names: tuple[str, ...] = INGREDIENTS) -> None:
         sheet.paste(tile, (number % _COLUMNS * _TILE, number // _COLUMNS * _TILE))
     _save(sheet, path)
 
-# %% ../../nbs/api/paper/kitchen_figures.ipynb #4dea2f88
+# %% ../../nbs/api/paper/kitchen_figures.ipynb #adc85a76
 def _stored(index: int) -> tuple[Scene, Array, Array]:
     stem = renders_folder() / f"scene_{index}"
     with Image.open(f"{stem}.jpg") as image, Image.open(f"{stem}.mask.png") as mask:
@@ -66,7 +66,7 @@ def _stored(index: int) -> tuple[Scene, Array, Array]:
 @paper_style()
 def gallery_figure() -> Figure:
     "Figure 8: six kitchens, titled by recipe."
-    figure = new_figure(7.8, 5.7)
+    figure = new_figure(6.4, 4.8)
     for index, axes in enumerate(figure.subplots(2, 3).flat):
         scene, image, _ = _stored(index)
         axes.imshow(image)
@@ -74,7 +74,7 @@ def gallery_figure() -> Figure:
         axes.set_axis_off()
     return figure
 
-# %% ../../nbs/api/paper/kitchen_figures.ipynb #8547ed9a
+# %% ../../nbs/api/paper/kitchen_figures.ipynb #7acb112d
 @paper_style()
 def masks_figure(scene: Scene, image: Array, mask: Array) -> Figure:
     "A render beside the masks of its ingredients."
@@ -88,7 +88,7 @@ def masks_figure(scene: Scene, image: Array, mask: Array) -> Figure:
             outline = [patheffects.withStroke(linewidth=1.8, foreground="black")]
             right.text(
                 columns.mean(),
-                rows.mean(),
+                rows.min(),
                 item.name,
                 color="white",
                 size=7,

@@ -71,7 +71,7 @@ def store_shards(rendered: Path, folder: Path, backbones: Mapping[str, Backbone]
             arrays[role] = cached_features(images, backbone, rendered / ".features").astype(np.float16)
         save_arrays(path, "kitchen-features", arrays, header)
 
-# %% ../../nbs/api/paper/stored_kitchens.ipynb #52731b15
+# %% ../../nbs/api/paper/stored_kitchens.ipynb #9608b750
 def _read(folder: Path, split: str, count: int) -> tuple[dict[str, Array], dict[str, Any]]:
     "The first `count` examples of a split, and the header of its first shard."
     paths = [_shard_path(folder, split, start) for start in range(0, count, _SHARD)]
@@ -96,7 +96,7 @@ def stored_kitchens(sizes: Sizes = STORED_SIZES, folder: Path | None = None) -> 
         splits.append(Split(images, arrays["labels"], arrays["concepts"], arrays["bank"]))
     render = header["render"]
     source = f"stored features of our own render, seed {render['seed']}, Blender {render['blender']}"
-    return kitchens_dataset(source, splits, f"our own render at {render['size']} px")
+    return kitchens_dataset(source, splits, render["size"])
 
 
 def stored_view(role: str, sizes: Sizes = STORED_SIZES, folder: Path | None = None) -> StoredFeatures:
