@@ -8,13 +8,16 @@ import torch
 from hicem.hierarchy import Concept, Hierarchy
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    "On tensors this small, threads only wait for each other."
-    before = torch.get_num_threads()
+def pytest_configure():
+    # On tensors this small, threads only wait for each other. Their number also changes the rounding,
+    # so a module's fixtures must have as many as its tests.
     torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def back_to_one_thread():
     yield
-    torch.set_num_threads(before)
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(params=["cuda", "mps"])
