@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['LARGEST', 'find_assets', 'import_mesh']
 
-# %% ../../nbs/api/kitchens/own_assets.ipynb #0ac035a9
+# %% ../../nbs/api/kitchens/own_assets.ipynb #15c0346b
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .assets.catalogue import rounded_size
 from .blender import add_object, blender, quietly
 from .recipes import INGREDIENTS
 from .scenes import DISTRACTOR
@@ -69,7 +70,7 @@ def _joined_mesh(objects: list[Any]) -> Any:
     bpy.data.objects.remove(copies[0])
     return parts[0]
 
-# %% ../../nbs/api/kitchens/own_assets.ipynb #5a94f544
+# %% ../../nbs/api/kitchens/own_assets.ipynb #d6ab5102
 LARGEST = 0.45  # metres
 
 
@@ -85,7 +86,7 @@ def import_mesh(path: Path) -> tuple[Any, Array]:
     points = np.empty((len(mesh.vertices), 3), np.float32)
     mesh.vertices.foreach_get("co", points.ravel())
     low, high = points.min(0), points.max(0)
-    size = (high - low + 0.000_499).astype(float).round(3)
+    size = rounded_size(low, high)
     if not 0.01 <= size.max() <= LARGEST:
         raise ValueError(
             f"{path} measures {size.tolist()} m. Scale its longest side to between 0.01 and {LARGEST} m."

@@ -12,7 +12,6 @@ from pathlib import Path
 from PIL import Image
 
 from .folder import Manifest, claim, example_files
-from .own_assets import find_assets
 from .sampling import SPLITS, sample_scene
 from .scenes import save_scene
 from .studio import SAMPLES, Picture, Studio
@@ -33,7 +32,7 @@ def save_picture(picture: Picture, image: Path, mask: Path) -> None:
         with atomic_path(path) as scratch:
             pixels.save(scratch, "PNG")
 
-# %% ../../nbs/api/kitchens/rendering.ipynb #ee877b1b
+# %% ../../nbs/api/kitchens/rendering.ipynb #c4b5eebe
 def render_dataset(
     folder: str | Path,
     train: int = 10_000,
@@ -53,7 +52,7 @@ def render_dataset(
         raise ValueError(f"Give a seed of 0 or more and counts from 0 to 1,000,000, not {seed} and {counts}.")
     examples = shard_examples(counts, *shard)
     studio = Studio(size, samples, assets=assets, device=device)
-    own = find_assets(Path(assets)) if assets else {}
+    own = studio.asset_files
     claim(
         folder,
         Manifest(counts, seed, size, samples, {k: [file_digest(p)[:12] for p in v] for k, v in own.items()}),

@@ -39,7 +39,7 @@ def _picture(image: Image.Image, matte: Cryptomatte, names: list[str]) -> Pictur
         mask[matte.ranks[0] == matte.ids[name]] = number
     return Picture(image, mask, np.bincount(mask.ravel(), minlength=len(names) + 1)[1:].tolist())
 
-# %% ../../nbs/api/kitchens/studio.ipynb #1c89f32c
+# %% ../../nbs/api/kitchens/studio.ipynb #620a1754
 SAMPLES = 4
 LENS = 45  # millimetres, on a sensor 36 mm wide
 _LAMP_HEIGHT = 1.3  # above the pivot
@@ -58,7 +58,7 @@ class Studio:
         assets: str | Path | None = None,  # a folder of your own models
         device: str = "auto",  # or "cpu", "gpu"
     ) -> None:
-        files = find_assets(Path(assets)) if assets else {}
+        self.asset_files = find_assets(Path(assets)) if assets else {}
         self._stage, Studio._latest = reset(size, samples), self
         self.device = use_device(device)
         self._stage.camera.data.lens = LENS
@@ -69,7 +69,7 @@ class Studio:
         self._meshes: dict[tuple[str, int], Any] = {}
         self._objects: dict[tuple[str, int, int], Any] = {}
         self.sizes = dict(model_sizes())
-        for name, paths in files.items():
+        for name, paths in self.asset_files.items():
             meshes, sizes = zip(*map(import_mesh, paths), strict=True)
             self._meshes |= {(name, variant): mesh for variant, mesh in enumerate(meshes)}
             self.sizes[name] = list(sizes)
