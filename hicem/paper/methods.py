@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['RECIPES', 'Recipe']
 
-# %% ../../nbs/api/paper/methods.ipynb #dcd32284
-from collections.abc import Callable
-from typing import NamedTuple
+# %% ../../nbs/api/paper/methods.ipynb #f9b5b948
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -98,13 +99,22 @@ def _parent(trial: Trial) -> Outcome:
     outcome = score_against_bank(dataset, scores, np.arange(scores.shape[1]))
     return Outcome(outcome.metrics | {"bank_matched": None})
 
-# %% ../../nbs/api/paper/methods.ipynb #8fd0ef16
+# %% ../../nbs/api/paper/methods.ipynb #7b7f75af
 class Recipe(NamedTuple):
     "How a method is run."
 
     run: Callable[[Trial], Outcome]
     roles: tuple[str, ...] = ("main",)  # the backbones that it needs
     needs_phrases: bool = False
+    changes: Mapping[str, Any] = {}  # to the experiment, which `run` makes and the record states
+
+
+def _varied(run: Callable[[Trial], Outcome], **changes: Any) -> Recipe:
+    def run_varied(trial: Trial) -> Outcome:
+        space = replace(trial.workspace, experiment=replace(trial.workspace.experiment, **changes))
+        return run(replace(trial, workspace=space))
+
+    return Recipe(run_varied, changes=changes)
 
 
 RECIPES = {
@@ -121,5 +131,9 @@ RECIPES = {
     Method.PCBM_H: Recipe(pcbm_h, needs_phrases=True),
     Method.LF_CBM: Recipe(label_free_cbm, ("main", "teacher"), needs_phrases=True),
     Method.ONE_HOT: Recipe(_one_hot),
+    Method.MLP_HEAD: _varied(_hicem, head="mlp"),
+    Method.POSITIVE_SIDES: _varied(_hicem, sides="positive"),
+    Method.AS_RELEASED: _varied(_hicem, head="mlp", sides="positive"),
+    Method.MLP_CBM: _varied(_cbm, head="mlp"),
     Method.CLUSTERING: Recipe(_clustering, ("main", "second")),
 }

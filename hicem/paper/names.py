@@ -11,7 +11,7 @@ from difflib import get_close_matches
 from enum import StrEnum
 from pathlib import Path
 
-# %% ../../nbs/api/paper/names.ipynb #37bbaf79
+# %% ../../nbs/api/paper/names.ipynb #1e851404
 DATASETS = ("MNIST-ADD", "SHAPES", "CUB", "AwA2", "PseudoKitchens", "ImageNet")
 
 
@@ -32,6 +32,10 @@ class Method(StrEnum):
     LEARNED_PCBM = "PCBM (concept vectors learned from labels)"
     UNTRAINED = "Chance: HiCEM + untrained SAE"
     PARENT = "Chance: parent's probability alone"
+    MLP_HEAD = "HiCEM + Concept Splitting (MLP head)"
+    POSITIVE_SIDES = "HiCEM + Concept Splitting (positive sides)"
+    AS_RELEASED = "HiCEM + Concept Splitting (MLP head, positive sides)"
+    MLP_CBM = "CBM (MLP head)"
 
 # %% ../../nbs/api/paper/names.ipynb #c8e18e0e
 SAE_ROW = "HiCEM + Concept Splitting (SAE)"

@@ -29,7 +29,7 @@ from ..progress import say
 from ..provenance import code_fingerprint, library_versions
 from ..storage import UnreadableFile, fingerprint
 
-# %% ../../nbs/api/paper/plan.ipynb #b6e3ac0d
+# %% ../../nbs/api/paper/plan.ipynb #6e7c5e77
 class Job(NamedTuple):
     "One record to make or to reuse."
 
@@ -42,7 +42,7 @@ class Job(NamedTuple):
 
 
 def _setup(profile: str, workspace: Workspace, method: Method) -> dict[str, Any]:
-    experiment, dataset = workspace.experiment, workspace.dataset
+    experiment, dataset = replace(workspace.experiment, **RECIPES[method].changes), workspace.dataset
     options = [
         f"{name}={value!r}"
         for name, value in [("head", experiment.head), ("sides", experiment.sides)]

@@ -43,7 +43,7 @@ def _skipping(experiment: Experiment, methods: Iterable[Method], reason: str) ->
     "`experiment` without `methods`. A reason given earlier stands."
     return replace(experiment, skipped={**dict.fromkeys(methods, reason), **experiment.skipped})
 
-# %% ../../nbs/api/paper/profiles.ipynb #8738ae3a
+# %% ../../nbs/api/paper/profiles.ipynb #dd8f12e2
 _PAPER_BACKBONES = {
     "main": _backbone(clip, "ViT-L/14"),
     "second": _backbone(dinov2, "giant", 224),  # clustering's other view
@@ -52,6 +52,8 @@ _PAPER_BACKBONES = {
 _BALANCED = TrainingSettings(balance_concepts=True)
 _FAILED = "the paper found that it fails here, and gives no phrases for it"
 _NO_ONE_HOT = {Method.ONE_HOT: "the paper's ablation is on MNIST-ADD only"}
+_VARIANTS = (Method.MLP_HEAD, Method.POSITIVE_SIDES, Method.AS_RELEASED, Method.MLP_CBM)
+_NO_ABLATIONS = _NO_ONE_HOT | dict.fromkeys(_VARIANTS, "we compare these on MNIST-ADD and SHAPES only")
 
 _MNIST_ADD = Experiment(
     "MNIST-ADD",
@@ -65,21 +67,21 @@ _CUB = Experiment(
     "CUB",
     lambda s: cub(s.folder / "cub", rule=s.cub_rule, **_permissions(s)),
     _PAPER_BACKBONES,
-    _NO_ONE_HOT,
+    _NO_ABLATIONS,
     training=_BALANCED,
 )
 _AWA2 = Experiment(
     "AwA2",
     lambda s: awa2(s.folder / "awa2", **_permissions(s)),
     _PAPER_BACKBONES,
-    _NO_ONE_HOT,
+    _NO_ABLATIONS,
     clustering={"max_clusters": 13},
 )
 _KITCHENS = Experiment(
     "PseudoKitchens",
     lambda s: pseudokitchens(s.folder / "pseudokitchens", allow_partial=s.allow_partial),
     _PAPER_BACKBONES,
-    _NO_ONE_HOT | {Method.LF_CBM: _FAILED},
+    _NO_ABLATIONS | {Method.LF_CBM: _FAILED},
     training=_BALANCED,
 )
 _ON_IMAGENET = (Method.BLACK_BOX, Method.CBM, Method.CEM, Method.HICEM)
@@ -130,7 +132,7 @@ _FULL = Profile(
     ),
 )
 
-# %% ../../nbs/api/paper/profiles.ipynb #0c56019d
+# %% ../../nbs/api/paper/profiles.ipynb #bd74a18b
 def _reduced(
     sizes: Sizes, kitchens: Sizes, epochs: int, rate: float, **changes: Any
 ) -> tuple[Experiment, ...]:
@@ -173,7 +175,11 @@ _SMOKE = _reduced(
 )
 PROFILES = {
     "smoke": Profile("smoke", _SMOKE, (0, 1), _NO_DOWNLOADS),
-    "quick": Profile("quick", _QUICK, absent=_NO_DOWNLOADS),
+    "quick": Profile(
+        "quick",
+        tuple(_skipping(e, _VARIANTS, "these variants are left to the full profile") for e in _QUICK),
+        absent=_NO_DOWNLOADS,
+    ),
     "full": _FULL,
     "paper": _PAPER,
 }
