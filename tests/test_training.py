@@ -152,3 +152,16 @@ def test_training_on_an_accelerator_follows_the_cpu(accelerator, kind):
     expected = predict(fit(kind, balance_classes=True), examples.features)
     assert_close(tuple(predict(model, examples.features)), tuple(expected), rtol=0.01, atol=0.01)
     assert hits_under_corrections(model, examples, [0]).shape == (2, 65)
+
+
+@every_model
+@pytest.mark.parametrize("block", [7, 64])
+def test_the_weights_do_not_depend_on_the_size_of_the_blocks(kind, block, monkeypatch):
+    examples = synthetic_examples()
+    examples.concepts[::3, 0] = 0  # these parents overrule their children
+    whole = fit(kind, examples, balance_concepts=True)
+    monkeypatch.setattr("hicem.training._BLOCK", block)
+    assert same_weights(whole, fit(kind, examples, balance_concepts=True))
+    examples.features[64] = torch.nan
+    with pytest.raises(ValueError, match="Row 64 of the training data"):
+        fit(kind, examples)
