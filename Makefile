@@ -5,6 +5,7 @@ Every target first installs the pinned packages into .venv, if they are not ther
   make chapters    execute the chapters in order, into runs/PROFILE
   make publish     merge the run in runs/PROFILE into data/results and figures
   make kitchens    render PseudoKitchens again, and encode the shards that data/ lacks
+  make playground  remake the data of the site's playground, from the full profile
   make test        test the notebooks, then run pytest
   make lint        check style, types, and that hicem/ matches the notebooks
   make bench       time the tuned code against its plain forms
@@ -52,7 +53,7 @@ PARAMETERS = -p profile "$$PROFILE" $(call text,datasets,DATASETS) $(call text,s
   $(call text,cub_rule,CUB_RULE) \
   $(call flag,download,DOWNLOAD) $(call flag,allow_partial,ALLOW_PARTIAL)
 
-.PHONY: help install reproduce chapters publish kitchens test lint bench site quarto
+.PHONY: help install reproduce chapters publish kitchens playground test lint bench site quarto
 .NOTPARALLEL:
 
 help:
@@ -100,6 +101,9 @@ kitchens: $(INSTALLED)
 	$(BIN)/hicem kitchens render runs/kitchens --train 4000 --val 500 --test 500 --seed 0 --size 224
 	$(BIN)/python -m hicem.paper.stored_kitchens runs/kitchens
 	$(BIN)/python -m hicem.paper.kitchen_figures
+
+playground: $(INSTALLED)
+	@$(BIN)/python -m hicem.paper.playground --data-dir="$$DATA_DIR" --download="$${DOWNLOAD:-no}"
 
 # nbdev_test already runs one notebook per core.
 test: $(INSTALLED)

@@ -62,7 +62,7 @@ def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
-# %% ../nbs/api/storage.ipynb #a1d88a7a
+# %% ../nbs/api/storage.ipynb #381d879f
 FORMAT_VERSIONS = {
     "features": 1,
     "stage": 1,
@@ -74,6 +74,7 @@ FORMAT_VERSIONS = {
     "scene": 1,
     "kitchens": 1,
     "kitchen-features": 1,
+    "playground": 1,
 }
 
 
