@@ -1,0 +1,100 @@
+// The part of a HiCEM that corrections affect, as in hicem.models.hicem and hicem.models.interventions.
+// Marks are an array by column: 1 (present), 0 (absent) or null (leave alone).
+"use strict";
+
+class HiCEM {
+  // Takes what hicem.paper.playground.describe_model returns.
+  constructor({ names, parents, sides, width, sharpness, weight, bias }) {
+    Object.assign(this, { names, parents, sides, width, sharpness });
+    this.weight = HiCEM.unpack(weight);
+    this.bias = HiCEM.unpack(bias);
+    this.columns = names.map((_, column) => column);
+    this.top = this.columns.filter((column) => !parents[column]);
+  }
+
+  static unpack(text) {
+    const bytes = new DataView(Uint8Array.from(atob(text), (byte) => byte.charCodeAt(0)).buffer);
+    return Array.from({ length: bytes.byteLength / 4 }, (_, n) => bytes.getFloat32(4 * n, true));
+  }
+
+  static dot(left, right) {
+    return left.reduce((sum, value, n) => sum + value * right[n], 0);
+  }
+
+  static softmax(values) {
+    const largest = Math.max(...values);
+    const weights = values.map((value) => Math.exp(value - largest));
+    const total = weights.reduce((sum, weight) => sum + weight);
+    return weights.map((weight) => weight / total);
+  }
+
+  children(concept, positive) {
+    const onSide = (side) => side?.concept === concept && side.positive === positive;
+    return this.columns.filter((column) => onSide(this.parents[column]));
+  }
+
+  // A mark and the values that it forces on its ancestors, as a map from column to value.
+  demands(column, value) {
+    const demands = new Map([[column, value]]);
+    while (value === 1 && this.parents[column]) {
+      value = Number(this.parents[column].positive);
+      column = this.parents[column].concept;
+      demands.set(column, value);
+    }
+    return demands;
+  }
+
+  // The other marked columns that cannot stand beside a mark of `value` on `column`.
+  contradictions(marks, column, value) {
+    const wanted = this.demands(column, value);
+    const objects = (other) => [...this.demands(other, marks[other])].some(([c, v]) => wanted.get(c) === 1 - v);
+    return this.columns.filter((other) => other !== column && marks[other] !== null && objects(other));
+  }
+
+  // Marks that do not contradict each other, with everything that they imply.
+  resolve(marks) {
+    const resolved = [...marks];
+    for (const marked of this.columns.filter((column) => marks[column] === 1)) {
+      for (const [column, value] of this.demands(marked, 1)) resolved[column] = value;
+    }
+    for (const present of this.columns.filter((column) => resolved[column] === 1 && this.parents[column])) {
+      const { concept, positive } = this.parents[present];
+      for (const sibling of this.children(concept, positive)) resolved[sibling] ??= 0;
+    }
+    return resolved;
+  }
+
+  // The logits, and each concept's probability after corrections.
+  decide(encoding, marks) {
+    const numbers = HiCEM.unpack(encoding);
+    const resolved = this.resolve(marks);
+    const probs = [];
+
+    const runSide = (concept, positive) => {
+      const index = this.sides.findIndex((side) => side.concept === concept && side.positive === positive);
+      if (index < 0) return null;
+      const children = this.children(concept, positive).map(runConcept);
+      if (!children.length) {
+        const start = index * (this.width + 1);
+        return { prob: numbers[start + this.width], embedding: numbers.slice(start, start + this.width) };
+      }
+      const childProbs = children.map((child) => child.prob);
+      return {
+        prob: HiCEM.dot(HiCEM.softmax(childProbs.map((prob) => this.sharpness * prob)), childProbs),
+        embedding: children.map((child) => child.embedding).reduce((a, b) => a.map((value, n) => value + b[n])),
+      };
+    };
+
+    const runConcept = (column) => {
+      const [positive, negative] = [runSide(column, true), runSide(column, false)];
+      const prob = resolved[column] ?? (negative ? (positive.prob + 1 - negative.prob) / 2 : positive.prob);
+      const mix = (value, n) => prob * value + (1 - prob) * (negative?.embedding[n] ?? 0);
+      probs[column] = prob;
+      return { prob, embedding: positive.embedding.map(mix) };
+    };
+
+    const bottleneck = this.top.flatMap((column) => runConcept(column).embedding);
+    const logit = (bias, label) => bias + HiCEM.dot(bottleneck, this.weight.slice(label * bottleneck.length));
+    return { logits: this.bias.map(logit), probs, resolved };
+  }
+}
