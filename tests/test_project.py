@@ -24,13 +24,22 @@ MODULES = {
 }
 
 # From the bottom up. A module may import from its own layer and from those below.
-PLUMBING = {"archives", "downloads", "progress", "provenance", "runtime", "spreadsheets"}
+PLUMBING = {
+    "archives",
+    "cluster",
+    "compiled",
+    "downloads",
+    "progress",
+    "provenance",
+    "runtime",
+    "spreadsheets",
+}
 LAYERS = [
     {"hierarchy", "metrics", "storage", *PLUMBING},
     {"backbones", "datasets", "kitchens", "models", "splitting"},
     {"evaluation", "training"},
     {"estimator", "explain", "inputs", "naming", "paper", "study"},
-    {"cli"},
+    {"cli", "website"},
 ]
 LAYER_OF = {part: height for height, layer in enumerate(LAYERS) for part in layer}
 

@@ -90,7 +90,7 @@ class Passes(NamedTuple):
 
 COMPILED, TILED = Passes(scan_rows, sum_rows), Passes(scan_tiles, sum_tiles)
 
-# %% ../../nbs/02_sae_splitting.ipynb #9e4c2216
+# %% ../../nbs/02_sae_splitting.ipynb #b850891b
 def _boundary(values: Tensor, count: int, floor: float) -> tuple[float, float]:
     "The `count`-th largest value, and the next smaller one (or `floor`)."
     last_kept = values.kthvalue(len(values) - count + 1).values
@@ -103,7 +103,7 @@ def batch_cutoff(
     "The value that the `count` largest positive activations exceed, and which features have one."
     pool, maxima = [], encoder.new_zeros(encoder.shape[1])
     for values, block_maxima in passes.scan(centred, encoder, lambda: floor):  # noqa: B023 (must see it rise)
-        pool.append(values[values > floor])
+        pool.append(values)
         maxima = torch.maximum(maxima, block_maxima)
         if sum(map(len, pool)) > 4 * count:
             values = torch.cat(pool)
