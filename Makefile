@@ -8,8 +8,10 @@ Every target first installs the pinned packages into .venv, if they are not ther
   make playground  remake the data of the site's playground, from the full profile
   make test        test the notebooks, then run pytest
   make lint        check style, types, and that hicem/ matches the notebooks
+  make packaging   install the last commit in a fresh environment, and use it (7 GB)
   make bench       time the tuned code against its plain forms
   make site        build the website into _docs (needs Quarto)
+  make check-site  check the built site's links, and open each page in Chromium
   make install     only set up .venv
 
 Options, as in: make reproduce PROFILE=full SEEDS=0,1
@@ -22,6 +24,7 @@ Options, as in: make reproduce PROFILE=full SEEDS=0,1
   DOWNLOAD         yes or no: fetch missing datasets
   ALLOW_PARTIAL    yes or no: accept an incomplete copy of a dataset
   CUB_RULE         vote or class: which of CUB's files gives its attributes
+  SCHEDULER        a Dask scheduler's address, for reproduce and kitchens
   PYTHON           the Python 3.11 that creates .venv
 endef
 
@@ -29,7 +32,7 @@ PROFILE ?= quick
 PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
 
 # Recipes read the options from the environment, so that spaces and quotes in them stay text.
-OPTIONS := PROFILE DATASETS SEEDS METHODS DEVICE DATA_DIR DOWNLOAD ALLOW_PARTIAL CUB_RULE PYTHON
+OPTIONS := PROFILE DATASETS SEEDS METHODS DEVICE DATA_DIR DOWNLOAD ALLOW_PARTIAL CUB_RULE SCHEDULER PYTHON
 export $(OPTIONS)
 $(foreach name,$(filter-out $(OPTIONS),$(.VARIABLES)),$(if $(findstring command line,$(origin $(name))),\
   $(error There is no option $(name). Choose from: $(OPTIONS))))
@@ -50,10 +53,10 @@ flag = $(if $($(2)),-p $(1) $(if $(filter yes true True 1,$($(2))),True,$(if $(f
   $(error $(2) must be yes or no, not '$($(2))'))))
 PARAMETERS = -p profile "$$PROFILE" $(call text,datasets,DATASETS) $(call text,seeds,SEEDS) \
   $(call text,methods,METHODS) $(call text,device,DEVICE) $(call text,data_dir,DATA_DIR) \
-  $(call text,cub_rule,CUB_RULE) \
+  $(call text,cub_rule,CUB_RULE) $(call text,scheduler,SCHEDULER) \
   $(call flag,download,DOWNLOAD) $(call flag,allow_partial,ALLOW_PARTIAL)
 
-.PHONY: help install reproduce chapters publish kitchens playground test lint bench site quarto
+.PHONY: help install reproduce chapters publish kitchens playground test lint packaging bench site check-site quarto
 .NOTPARALLEL:
 
 help:
@@ -98,7 +101,8 @@ publish: $(INSTALLED)
 	@$(BIN)/nbdev_clean
 
 kitchens: $(INSTALLED)
-	$(BIN)/hicem kitchens render runs/kitchens --train 4000 --val 500 --test 500 --seed 0 --size 224
+	$(BIN)/hicem kitchens render runs/kitchens --train 4000 --val 500 --test 500 --seed 0 --size 224 \
+	  $(if $(SCHEDULER),--scheduler "$$SCHEDULER")
 	$(BIN)/python -m hicem.paper.stored_kitchens runs/kitchens
 	$(BIN)/python -m hicem.paper.kitchen_figures
 
@@ -116,15 +120,24 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/python tests/check_exports.py
 
+packaging: $(INSTALLED)
+	$(BIN)/python tests/check_packaging.py
+
 bench: $(INSTALLED)
 	$(BIN)/python tests/benchmarks/run.py
 
-# Without Quarto, nbdev_docs would try to install it with sudo.
+# Without Quarto, nbdev would try to install it with sudo.
 quarto:
 	@command -v quarto >/dev/null || { \
 	  echo "The site needs quarto on PATH. Get it from https://quarto.org or conda-forge." >&2; exit 1; }
 
-# nbdev_docs overwrites a README that is older than nbs/index.ipynb.
+# nbdev's cache in _proc would keep deleted pages, and results from older records.
 site: quarto $(INSTALLED)
-	@touch README.md
-	PATH="$$PWD/$(BIN):$$PATH" nbdev_docs
+	rm -rf _proc
+	$(BIN)/nbdev_proc_nbs
+	QUARTO_PYTHON="$$PWD/$(BIN)/python" quarto render _proc
+	rm -rf _docs && mv _proc/_docs _docs
+	@echo "To read it: python3 -m http.server --bind 127.0.0.1 --directory _docs" >&2
+
+check-site: $(INSTALLED)
+	$(BIN)/python tests/check_site.py
