@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['describe_model', 'encodings', 'draw_groups', 'playground_data', 'save_playground']
 
-# %% ../../nbs/api/paper/playground.ipynb #6aebeddd
+# %% ../../nbs/api/paper/playground.ipynb #f0703daf
 import argparse
 import json
 import sys
@@ -20,7 +20,6 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from ..datasets.base import Split
 from ..downloads import MissingData
 from ..hierarchy import hierarchy_to_json
 from ..models.hicem import SHARPNESS, HiCEM, sides_by_level
@@ -31,7 +30,6 @@ from .plan import Job, make_plan
 from .stages import Trial
 from ..progress import say
 from ..storage import FORMAT_VERSIONS, Array, write_text
-from ..training import predict
 
 # %% ../../nbs/api/paper/playground.ipynb #deb31bfc
 def _packed(values: Tensor) -> str:
@@ -96,9 +94,13 @@ def _test_groups(trial: Trial, model: HiCEM, found: Discovery, count: int) -> li
         ]
     return groups
 
-# %% ../../nbs/api/paper/playground.ipynb #835586b6
-def _sub_concepts(train: Split, found: Discovery, probs: Array, seed: int, count: int = 6) -> list[Any]:
-    rng, truth = np.random.default_rng(seed), train.bank[:, found.bank_columns]
+# %% ../../nbs/api/paper/playground.ipynb #2f763887
+@torch.no_grad()
+def _sub_concepts(trial: Trial, model: HiCEM, found: Discovery, count: int = 6) -> list[dict[str, Any]]:
+    train, rng = trial.workspace.dataset.train, np.random.default_rng(trial.seed)
+    preliminary = model.encode(trial.workspace.features()["train"])[: len(model.hierarchy.levels)]
+    leaves = torch.cat(preliminary)[2 * model.hierarchy.n_top :]  # (sub-concepts, width, examples)
+    scores, truth = model.scorer(leaves.mT)[..., 0].numpy(), train.bank[:, found.bank_columns]
     return [
         {
             "prototypes": [_thumbnail(train.images[row]) for row in np.argsort(-own, kind="stable")[:count]],
@@ -106,22 +108,21 @@ def _sub_concepts(train: Split, found: Discovery, probs: Array, seed: int, count
             "labelled": int(labels.sum()),
             "rightly": int(true[labels].sum()),
         }
-        for own, labels, true in zip(probs.T, found.labels.T, truth.T, strict=True)
+        for own, labels, true in zip(scores, found.labels.T, truth.T, strict=True)
     ]
 
-# %% ../../nbs/api/paper/playground.ipynb #488f5f71
+# %% ../../nbs/api/paper/playground.ipynb #ecc8d8aa
 def playground_data(job: Job, count: int = 18) -> dict[str, Any]:
     "Train the HiCEM of `job`, or take it from the cache, and describe it with `count` pictures a group."
     trial, dataset = Trial(job.workspace, job.seed), job.workspace.dataset
     found = discover_with_sae(trial, cem_sides(trial))
     model = trial.fit(HiCEM, found.hierarchy, found.labels).cpu()
     assert isinstance(model, HiCEM)
-    probs = predict(model, job.workspace.features()["train"]).concept_probs[:, found.hierarchy.n_top :]
     return {
         "setup": {"dataset": dataset.name, "seed": job.seed} | job.setup,
         "classes": dataset.classes,
         "model": describe_model(model),
-        "subConcepts": _sub_concepts(dataset.train, found, probs.numpy(), job.seed),
+        "subConcepts": _sub_concepts(trial, model, found),
         "groups": _test_groups(trial, model, found, count),
     }
 

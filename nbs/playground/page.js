@@ -78,6 +78,7 @@
     const setOpen = (open) => {
       panel.hidden = !open;
       title.setAttribute("aria-expanded", open);
+      if (open) panel.scrollIntoView({ block: "nearest" });
     };
     title.className = "pg-title";
     setOpen(false);

@@ -1,0 +1,308 @@
+"""The playground in headless Chromium, against Python's HiCEM.
+
+The page is tested as its notebook's bare HTML, and in the built site: $HICEM_SITE, or else _docs.
+"""
+
+import json
+import os
+import re
+import shutil
+from base64 import b64decode
+from pathlib import Path
+
+import nbformat
+import numpy as np
+import pytest
+import torch
+from playwright.sync_api import sync_playwright
+
+from hicem.hierarchy import hierarchy_from_json
+from hicem.models.hicem import HiCEM, sides_by_level
+from hicem.paper.parameters import make_request
+from hicem.paper.plan import make_plan
+from hicem.paper.playground import describe_model, encodings, playground_data, save_playground
+from hicem.paper.screens import find_chromium
+from hicem.storage import FORMAT_VERSIONS
+
+ROOT = Path(__file__).resolve().parents[1]
+ASSETS = ROOT / "nbs" / "playground"
+
+
+def floats(text):
+    return torch.tensor(np.frombuffer(b64decode(text), "<f4"))
+
+
+class Stored:
+    "A data file, with its model as Python runs it."
+
+    def __init__(self, folder):
+        self.data = json.loads((folder / "data.js").read_text("utf-8").partition(" = ")[2].rstrip(";\n"))
+        self.groups, self.classes, stored = self.data["groups"], self.data["classes"], self.data["model"]
+        self.tree = hierarchy_from_json(stored["hierarchy"])
+        self.model = HiCEM(self.tree, 1, len(self.classes), embedding_size=stored["width"])
+        weight, bias = floats(stored["weight"]).view_as(self.model.head.weight), floats(stored["bias"])
+        self.model.head.load_state_dict({"weight": weight, "bias": bias})
+
+    @torch.no_grad()
+    def logits(self, picture, marks):
+        sizes = [*map(len, sides_by_level(self.tree))]
+        levels = floats(picture["encoding"]).view(sum(sizes), -1, 1).split(sizes)
+        encoded = [level[:, :-1] for level in levels] + [level[:, -1] for level in levels]
+        return self.model.decide(encoded, marks[None]).logits[0]
+
+
+def contradictory(model, marks):
+    try:
+        model.rules.check(marks[None])
+    except ValueError:
+        return True
+    return False
+
+
+def as_marks(values):
+    return torch.tensor(np.array(values, dtype=np.float32))  # None becomes NaN
+
+
+def as_values(marks):
+    return [None if mark.isnan() else int(mark) for mark in marks]
+
+
+def bare_page(folder):
+    "The notebook's HTML as a page in `folder`, beside a copy of its files."
+    text = "\n".join(cell.source for cell in nbformat.read(ASSETS.with_suffix(".ipynb"), 4).cells)
+    html = re.search(r"```\{=html\}(.*?)```", text, re.S)[1]
+    shutil.copytree(ASSETS, folder / "playground")
+    (folder / "playground.html").write_text(f'<!doctype html><meta charset="utf-8">{html}', "utf-8")
+    return folder / "playground.html"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := find_chromium()):
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module", params=["bare", "site"])
+def path(request, tmp_path_factory):
+    if request.param == "bare":
+        return bare_page(tmp_path_factory.mktemp("bare"))
+    if not os.environ.get("HICEM_SITE") and not (ROOT / "_docs").is_dir():
+        pytest.skip("the site is not built")
+    return Path(os.environ.get("HICEM_SITE") or ROOT / "_docs").resolve() / "playground.html"
+
+
+@pytest.fixture(scope="module")
+def stored(path):
+    return Stored(path.with_suffix(""))
+
+
+@pytest.fixture
+def page(browser, path):
+    with browser.new_page(viewport={"width": 1280, "height": 1400}, reduced_motion="reduce") as page:
+        faults = []
+        page.on("pageerror", lambda error: "playground/" in (error.stack or "") and faults.append(error))
+        page.on("request", lambda r: r.url.startswith(("file:", "data:")) or faults.append(r.url))
+        page.goto(path.as_uri())
+        yield page
+        assert faults == []
+
+
+def answer(page, name, value):
+    group = page.get_by_role("group", name=name, exact=True)
+    return group.get_by_role("button", name=re.compile("^Yes" if value else "^No"))
+
+
+def pick(page, group, picture):
+    page.locator(".pg-groups input").nth(group).check()
+    page.locator(".pg-gallery input").nth(picture).check()
+
+
+READ = """names => {
+  const rows = [...document.querySelectorAll(".pg-concept")];
+  const chosen = selector => names.map(name => {
+    const button = rows.find(row => row.ariaLabel === name).querySelector(selector);
+    return button && Number(button.textContent === "Yes");
+  });
+  return {
+    marks: chosen("[aria-pressed=true]"),
+    resolved: chosen("[aria-pressed=true], .pg-implied"),
+    truth: chosen(".pg-true"),
+    guess: document.querySelector(".pg-guess").textContent,
+    right: document.querySelector(".pg-verdict").textContent.includes("Right"),
+    heights: [...document.querySelectorAll(".pg-column .pg-fill")].map(bar => parseFloat(bar.style.height)),
+  };
+}"""
+
+
+def agreed(page, stored, picture):
+    "What the page shows, once it is seen to be what Python makes of the page's marks."
+    shown = page.evaluate(READ, list(stored.tree.names))
+    marks = as_marks(shown["marks"])
+    logits = stored.logits(picture, marks)
+    assert not contradictory(stored.model, marks)
+    assert shown["resolved"] == as_values(stored.model.rules.resolve(marks[None])[0])
+    assert shown["guess"] == stored.classes[logits.argmax()]
+    assert shown["right"] == (logits.argmax() == picture["label"])
+    np.testing.assert_allclose(shown["heights"], 100 * logits.softmax(0), atol=0.02)
+    return shown
+
+
+def test_clicked_corrections_give_pythons_predictions(page, stored):
+    rng, withdrawals, changes = np.random.default_rng(0), 0, 0
+    for number, group in enumerate(stored.groups):
+        position = int(rng.integers(len(group["pictures"])))
+        pick(page, number, position)
+        before = agreed(page, stored, picture := group["pictures"][position])
+        assert set(before["marks"]) == {None}
+        for column, value in rng.integers([len(stored.tree), 2], size=(12, 2)).tolist():
+            answer(page, stored.tree.names[column], value).click()
+            after, wanted = agreed(page, stored, picture), list(before["marks"])
+            wanted[column] = None if wanted[column] == value else value
+            for other in set(range(len(wanted))) - {column}:
+                pair = [mark if c in (column, other) else None for c, mark in enumerate(wanted)]
+                if contradictory(stored.model, as_marks(pair)):
+                    wanted[other], withdrawals = None, withdrawals + 1
+                    assert "contradicts" in page.locator(".pg-message").inner_text()
+            assert after["marks"] == wanted
+            before, changes = after, changes + (after["guess"] != before["guess"])
+    assert withdrawals > 3 and changes > 3
+
+
+DECIDE = """([model, cases]) => {
+  const hicem = new HiCEM(model);
+  return cases.map(([encoding, marks]) => hicem.decide(encoding, marks));
+}"""
+
+
+def test_every_picture_agrees_with_python_under_random_corrections(page, stored):
+    rng, cases, expected = np.random.default_rng(1), [], []
+    for picture in (picture for group in stored.groups for picture in group["pictures"]):
+        for share in np.linspace(0, 1, 8):
+            values = rng.random(len(stored.tree)) < 0.3
+            marks = as_marks(np.where(rng.random(len(values)) < share, values, np.nan))
+            if not contradictory(stored.model, marks):
+                cases.append([picture["encoding"], as_values(marks)])
+                expected.append(stored.logits(picture, marks))
+    found = page.evaluate(DECIDE, [stored.data["model"], cases])
+    assert len(cases) > 250
+    np.testing.assert_allclose([case["logits"] for case in found], torch.stack(expected), atol=2e-3)
+
+
+@pytest.fixture(scope="module")
+def script(browser):
+    with browser.new_page() as page:
+        page.add_script_tag(path=ASSETS / "model.js")
+        yield page
+
+
+@torch.no_grad()
+def test_the_script_finishes_the_forward_pass_of_any_tree(script, synthetic_hierarchy, synthetic_marks, seed):
+    torch.manual_seed(seed)
+    model = HiCEM(synthetic_hierarchy, 5, 3, embedding_size=4)
+    clashes = [contradictory(model, row) for row in synthetic_marks]
+    objects = """([model, rows]) => {
+      const hicem = new HiCEM(model);
+      return rows.map(row => row.some((m, c) => m !== null && hicem.contradictions(row, c, m).length));
+    }"""
+    assert script.evaluate(objects, [describe_model(model), [*map(as_values, synthetic_marks)]]) == clashes
+    marks = synthetic_marks[~torch.tensor(clashes)]
+    features = 5 * torch.randn(len(marks), 5)
+    cases = [*map(list, zip(encodings(model, features), map(as_values, marks), strict=True))]
+    found, expected = (
+        script.evaluate(DECIDE, [describe_model(model), cases]),
+        model(features, interventions=marks),
+    )
+    np.testing.assert_allclose([case["logits"] for case in found], expected.logits, atol=1e-4)
+    np.testing.assert_allclose(found[0]["probs"], expected.concept_probs[0], atol=1e-4)  # has no marks
+    assert [case["resolved"] for case in found] == [*map(as_values, model.rules.resolve(marks))]
+
+
+def test_each_group_is_what_its_name_says(page, stored):
+    names = ["Wrong, until", "Wrong, and stays", "Right, until", "Right, and stays"]
+    for name, group in zip(names, stored.groups, strict=True):
+        page.get_by_role("radio", name=name).check()
+        picture = group["pictures"][0]
+        assert agreed(page, stored, picture)["right"] == name.startswith("Right")
+        page.get_by_role("button", name="Correct all").click()
+        shown = agreed(page, stored, picture)
+        assert shown["marks"] == picture["truth"]
+        assert shown["right"] == (name.startswith("Right") != name.endswith("until"))
+        assert ("yet the sum is wrong" in page.locator(".pg-message").inner_text()) != shown["right"]
+    right = sum(group["size"] for group in stored.groups if group["before"])
+    assert f"{right / stored.data['setup']['sizes']['test']:.1%} right" in page.inner_text(".pg-about")
+
+
+def test_the_truth_and_the_prototypes_come_on_request(page, stored):
+    picture, name = stored.groups[0]["pictures"][0], stored.tree.names[-1]
+    assert set(agreed(page, stored, picture)["truth"]) == {None}
+    page.get_by_label("Show true values").check()
+    assert agreed(page, stored, picture)["truth"] == picture["truth"]
+    page.get_by_role("button", name="Correct one").click()
+    marks = agreed(page, stored, picture)["marks"]
+    (column,) = (column for column, mark in enumerate(marks) if mark is not None)
+    assert marks[column] == picture["truth"][column]
+    page.get_by_role("button", name="Clear").click()
+    assert set(agreed(page, stored, picture)["marks"]) == {None}
+    prototypes = page.get_by_role("img", name=f"Prototypes of {name}").locator("img")
+    assert prototypes.count() == 0
+    page.get_by_role("button", name=name).click()
+    sources = prototypes.evaluate_all("images => images.map(image => image.naturalWidth && image.src)")
+    assert sources == stored.data["subConcepts"][-1]["prototypes"]
+
+
+def test_a_keyboard_works_it_on_a_small_screen(page, stored):
+    page.set_viewport_size({"width": 320, "height": 568})
+    page.locator(".pg-groups input").first.focus()
+    for key in ("ArrowRight", "Tab", "ArrowRight", "ArrowRight", *["Tab"] * 5, "Space"):
+        page.keyboard.press(key)
+    assert agreed(page, stored, stored.groups[1]["pictures"][2])["marks"][0] == 1
+    assert "The model says" in page.locator("#playground").get_by_role("status").inner_text()
+    both_in_view = """() => {
+      const [focused, result] = [document.activeElement, document.querySelector(".pg-result")].map(
+        node => node.getBoundingClientRect());
+      return focused.top >= 0 && focused.bottom <= result.top && result.bottom <= innerHeight;
+    }"""
+    for _ in range(page.locator(".pg-trees button").count() - 1):
+        page.keyboard.press("Tab")
+        page.wait_for_function(both_in_view, timeout=5000)
+    assert page.evaluate(
+        "document.activeElement === [...document.querySelectorAll('.pg-trees button')].pop()"
+    )
+    assert page.evaluate("document.documentElement.scrollWidth") <= 320
+
+
+def check_groups(stored):
+    assert sum(group["size"] for group in stored.groups) == stored.data["setup"]["sizes"]["test"]
+    for group in stored.groups:
+        for picture in group["pictures"]:
+            marks = as_marks([[None] * len(stored.tree), picture["truth"]])
+            hits = [stored.logits(picture, row).argmax() == picture["label"] for row in marks]
+            assert hits == [group["before"], group["after"]]
+
+
+def test_the_published_data_is_small_and_says_what_it_is():
+    stored = Stored(ASSETS)
+    setup = stored.data["setup"]
+    assert (ASSETS / "data.js").stat().st_size < 400_000
+    assert stored.data["version"] == FORMAT_VERSIONS["playground"]
+    assert (setup["dataset"], setup["profile"], setup["seed"]) == ("MNIST-ADD", "full", 0)
+    check_groups(stored)
+    for picture in (picture for group in stored.groups for picture in group["pictures"]):
+        true = [name for name, value in zip(stored.tree.names, picture["truth"], strict=True) if value]
+        assert sum(int(name[-1]) for name in true if " is " in name) == picture["label"]
+
+
+def test_a_fresh_export_opens_and_one_of_another_version_is_refused(browser, tmp_path):
+    (job,) = make_plan(make_request("smoke", "MNIST-ADD", 0, "hicem", "cpu", output_dir=tmp_path)).jobs
+    path, data = bare_page(tmp_path), playground_data(job, count=3)
+    save_playground(tmp_path / "playground" / "data.js", data)
+    check_groups(stored := Stored(tmp_path / "playground"))
+    with browser.new_page() as page:
+        page.goto(path.as_uri())
+        agreed(page, stored, next(group for group in stored.groups if group["pictures"])["pictures"][0])
+        assert "smoke profile" in page.inner_text(".pg-about")
+        save_playground(tmp_path / "playground" / "data.js", data | {"version": 99})
+        page.reload()
+        assert "another version" in page.inner_text("#playground")
