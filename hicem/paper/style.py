@@ -52,19 +52,19 @@ def paper_style() -> Iterator[None]:
     with mpl.rc_context(settings):
         yield
 
-# %% ../../nbs/api/paper/style.ipynb #eb160e71
+# %% ../../nbs/api/paper/style.ipynb #e299bc4e
 class _DisplayedFigure(Figure):
     @paper_style()
     def _repr_png_(self) -> bytes:
         buffer = BytesIO()
-        self.savefig(buffer, format="png", dpi=110, metadata={"Software": None})
+        self.savefig(buffer, format="png", dpi="figure", metadata={"Software": None})
         return buffer.getvalue()
 
 
 @paper_style()
-def new_figure(width: float, height: float) -> Figure:
-    "An empty figure, sized in inches, that lays itself out and shows itself in Jupyter."
-    return _DisplayedFigure(figsize=(width, height), layout="constrained")
+def new_figure(width: float, height: float, dpi: int = 110) -> Figure:
+    "An empty figure, sized in inches, that lays itself out and shows itself in Jupyter at `dpi`."
+    return _DisplayedFigure(figsize=(width, height), dpi=dpi, layout="constrained")
 
 # %% ../../nbs/api/paper/style.ipynb #215e975c
 @paper_style()
