@@ -3,33 +3,117 @@ project:
   output-dir: _docs
   render:
     - "**/*.ipynb"
+  resources:
+    - site/fonts/*
+    - playground/**
 
 website:
   title: hicem
   description: Hierarchical concept embedding models and Concept Splitting
+  favicon: site/icon.svg
   page-navigation: true
-  search: true
+  search:
+    type: overlay
+  page-footer: >-
+    An independent implementation, under the MIT licence.
+    Numbers marked "reported" are the paper's, and the datasets belong to their authors.
+  navbar:
+    logo: site/icon.svg
+    logo-alt: Home
+    left:
+      - { text: Chapters, href: 01_hicem.ipynb }
+      - { text: Playground, href: playground.ipynb }
+      - { text: Results, href: results/verdicts.ipynb }
+      - { text: Guides, href: guides/library.ipynb }
+      - { text: Reference, href: reference.ipynb }
   sidebar:
-    style: floating
-    collapse-level: 1
-    contents:
-      - text: Home
-        href: index.ipynb
-      - section: Chapters
-        contents:
-          - auto: "/0*.ipynb"
-      - section: Results
-        contents:
-          - auto: "results/*.ipynb"
-      - section: Guides
-        contents:
-          - auto: "guides/*.ipynb"
-      - section: API
-        contents: "api/**/*.ipynb"
+    - title: Chapters
+      contents:
+        - { text: 1. The HiCEM, href: 01_hicem.ipynb }
+        - { text: 2. Splitting with autoencoders, href: 02_sae_splitting.ipynb }
+        - { text: 3. Splitting by clustering, href: 03_cluster_splitting.ipynb }
+        - { text: 4. PseudoKitchens, href: 04_pseudokitchens.ipynb }
+        - { text: 5. Reproducing the tables, href: 05_tables.ipynb }
+    - title: Results
+      contents:
+        - results/verdicts.ipynb
+        - results/contents.ipynb
+        - section: The main results
+          contents:
+            - results/table_01.ipynb
+            - results/table_02.ipynb
+            - results/table_03.ipynb
+            - results/table_04.ipynb
+            - results/figures_04_05.ipynb
+            - results/figures_14.ipynb
+        - section: Splitting by clustering
+          contents:
+            - results/table_05.ipynb
+            - results/table_06.ipynb
+            - results/table_07.ipynb
+            - results/figures_06_07.ipynb
+        - section: Perfect embeddings
+          contents:
+            - results/table_12.ipynb
+            - results/table_13.ipynb
+            - results/table_14.ipynb
+            - results/figures_13.ipynb
+        - section: The data and the study
+          contents:
+            - results/table_08.ipynb
+            - results/table_09.ipynb
+            - results/figures_08_09.ipynb
+            - results/table_10.ipynb
+            - results/table_11.ipynb
+            - results/figures_10_11.ipynb
+    - title: Guides
+      contents:
+        - section: On your data
+          contents:
+            - guides/library.ipynb
+            - guides/your_data.ipynb
+            - guides/selection.ipynb
+            - guides/study.ipynb
+        - section: Reproducing the paper
+          contents:
+            - guides/running.ipynb
+            - guides/cluster.ipynb
+            - guides/kitchens.ipynb
+            - guides/deviations.ipynb
+            - guides/performance.ipynb
+    - title: Reference
+      collapse-level: 1
+      contents:
+        - reference.ipynb
+        - { section: Estimator, contents: api/estimator/*.ipynb }
+        - { section: Explanations, contents: api/explain/*.ipynb }
+        - { section: Command line, contents: api/cli/*.ipynb }
+        - { section: Your files, contents: api/inputs/*.ipynb }
+        - { section: User studies, contents: api/study/*.ipynb }
+        - { section: Models, contents: api/models/*.ipynb }
+        - { section: Splitting, contents: api/splitting/*.ipynb }
+        - { section: Backbones, contents: api/backbones/*.ipynb }
+        - { section: Datasets, contents: api/datasets/*.ipynb }
+        - { section: Kitchens, contents: api/kitchens/*.ipynb }
+        - { section: Kitchen assets, contents: api/kitchens/assets/*.ipynb }
+        - { section: The paper's experiments, contents: api/paper/*.ipynb }
+        - { section: Foundations, contents: api/*.ipynb }
+        - { section: This site, contents: api/website/*.ipynb }
 
 format:
   html:
-    # MathML and the default theme need no CDN, so equations and text read offline.
+    theme: [default, site/theme.scss]
+    css: site/fonts.css
+    filters: [site/tables.lua]
+    highlight-style: a11y
+    # MathML needs no script, and so no CDN.
     html-math-method: mathml
+    html-table-processing: none
+    lang: en-GB
     toc: true
+    toc-depth: 2
     code-overflow: scroll
+    grid:
+      sidebar-width: 270px
+      body-width: 900px
+      margin-width: 220px
