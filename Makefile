@@ -25,6 +25,7 @@ Options, as in: make reproduce PROFILE=full SEEDS=0,1
   ALLOW_PARTIAL    yes or no: accept an incomplete copy of a dataset
   CUB_RULE         vote or class: which of CUB's files gives its attributes
   SCHEDULER        a Dask scheduler's address, for reproduce and kitchens
+  BENCH            benchmarks such as sae,scaling; imagenet runs only if named
   PYTHON           the Python 3.11 that creates .venv
 endef
 
@@ -32,7 +33,7 @@ PROFILE ?= quick
 PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
 
 # Recipes read the options from the environment, so that spaces and quotes in them stay text.
-OPTIONS := PROFILE DATASETS SEEDS METHODS DEVICE DATA_DIR DOWNLOAD ALLOW_PARTIAL CUB_RULE SCHEDULER PYTHON
+OPTIONS := PROFILE DATASETS SEEDS METHODS DEVICE DATA_DIR DOWNLOAD ALLOW_PARTIAL CUB_RULE SCHEDULER BENCH PYTHON
 export $(OPTIONS)
 $(foreach name,$(filter-out $(OPTIONS),$(.VARIABLES)),$(if $(findstring command line,$(origin $(name))),\
   $(error There is no option $(name). Choose from: $(OPTIONS))))
@@ -124,7 +125,7 @@ packaging: $(INSTALLED)
 	$(BIN)/python tests/check_packaging.py
 
 bench: $(INSTALLED)
-	$(BIN)/python tests/benchmarks/run.py
+	$(BIN)/python tests/benchmarks/run.py "$$BENCH"
 
 # Without Quarto, nbdev would try to install it with sudo.
 quarto:
@@ -141,3 +142,4 @@ site: quarto $(INSTALLED)
 
 check-site: $(INSTALLED)
 	$(BIN)/python tests/check_site.py
+	HICEM_SITE=_docs $(BIN)/pytest tests/test_playground.py -k site

@@ -1,0 +1,185 @@
+"""Fail unless the built site in _docs, README.md and CONTRIBUTING.md are whole and self-contained."""
+
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from bs4 import BeautifulSoup
+from markdown_it import MarkdownIt
+from playwright.sync_api import Page, sync_playwright
+
+from hicem.paper.screens import find_chromium
+from hicem.progress import progress
+
+WIDTHS = {"desktop": 1440, "phone": 360}
+CSS_ADDRESS = re.compile(r"""(?:url\(\s*|@import\s+(?=["']))(?:"([^"]*)"|'([^']*)'|([^)\s]*))""")
+UNRENDERED = {
+    "a cell directive": r"(?m)^#\|",
+    "a div's fence": r":::",
+    "LaTeX": r"\$\$|\\(?:frac|sum|text|operatorname|mathbf|begin)\b|\$[^$\s]*[_^][^$\s]*\$",
+    "a Markdown link": r"\]\(\S+\)",
+    "a Markdown table": r"\|\s*:?[-—–]{2,}",
+}
+
+
+@cache
+def parsed(path: Path) -> BeautifulSoup:
+    "A page, or a Markdown file with the anchors that GitHub gives its headings."
+    text = path.read_text("utf-8")
+    if path.suffix != ".md":
+        return BeautifulSoup(text, "html.parser")
+    document = BeautifulSoup(MarkdownIt().enable("table").render(text), "html.parser")
+    for heading in document.find_all(re.compile(r"^h[1-6]$")):
+        heading["id"] = re.sub(r"[^\w\- ]", "", heading.get_text().lower()).replace(" ", "-")
+    return document
+
+
+@cache
+def anchors(path: Path) -> set[str]:
+    return {tag["id"] for tag in parsed(path).find_all(id=True)}
+
+
+def addresses(path: Path) -> Iterator[tuple[str, bool]]:
+    "Each address in a file, and whether the browser fetches it unasked."
+    if path.suffix == ".css":
+        styles = path.read_text("utf-8")
+    else:
+        tags = parsed(path).find_all(True)
+        yield from (
+            (tag[key], tag.name != "a") for tag in tags for key in ("href", "src") if key in tag.attrs
+        )
+        styles = "\n".join(tag.get_text() if tag.name == "style" else tag.get("style", "") for tag in tags)
+    yield from (("".join(groups), True) for groups in CSS_ADDRESS.findall(styles))
+
+
+def link_faults(path: Path, root: Path) -> Iterator[str]:
+    for address, fetched in dict.fromkeys(addresses(path)):
+        parts = urlsplit(address)
+        if parts.scheme or parts.netloc:
+            if fetched and parts.scheme != "data":
+                yield f"loads {address} from outside"
+            continue
+        target = (path.parent / unquote(parts.path)).resolve() if parts.path else path
+        if target.is_dir() and path.suffix == ".html":
+            target /= "index.html"
+        # GitHub Pages serves the site from a subfolder, so "/x" is outside it too.
+        if not (target.is_relative_to(root) and target.exists()):
+            yield f"links to {address}, which does not exist"
+        elif target.suffix in (".html", ".md") and unquote(parts.fragment) not in {"", *anchors(target)}:
+            yield f"links to {address}, which has no such anchor"
+
+
+def text_faults(path: Path) -> Iterator[str]:
+    main = parsed(path).find("main")
+    if not (main and main.select("h1.title")):
+        yield "has no title"
+        return
+    if main.select(".cell-output-error") or "Traceback (most recent call last)" in main.get_text():
+        yield "shows a traceback"
+    prose = "\n".join(
+        s for s in main.strings if not s.find_parent(["code", "pre", "math", "style", "script"])
+    )
+    for name, pattern in UNRENDERED.items():
+        if found := re.search(pattern, prose):
+            yield f"shows {name} as text: {found[0]}"
+    if any(re.match(r"#\|", line.get_text()) for line in main.select("code.sourceCode > span")):
+        yield "shows a cell directive as code"
+
+
+def file_faults(root: Path) -> list[str]:
+    "What can be found without a browser, one line for each fault."
+    root, site = root.resolve(), root.resolve() / "_docs"
+    pages = sorted(site.rglob("*.html"))
+    if not pages:
+        return ["_docs holds no pages. Run make site."]
+    faults = [(path, fault) for path in [*pages, *site.rglob("*.css")] for fault in link_faults(path, site)]
+    faults += [(path, fault) for path in sorted(root.glob("*.md")) for fault in link_faults(path, root)]
+    faults += [(page, fault) for page in pages for fault in text_faults(page)]
+    menus = {(page.parent, link["href"]) for page in pages for link in parsed(page).select("nav a[href]")}
+    listed = {(folder / address).resolve() for folder, address in menus}
+    faults += [(page, "is in no menu. Add it to _quarto.yml") for page in pages if page not in listed]
+    return [f"{path.relative_to(root).as_posix()} {fault}" for path, fault in faults]
+
+
+class QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *arguments: object) -> None:
+        "Leave the requests unlogged."
+
+
+@contextmanager
+def served(folder: Path) -> Iterator[str]:
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietHandler, directory=str(folder))) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/"
+        finally:
+            server.shutdown()
+
+
+@contextmanager
+def watched_tab(address: str, faults: list[str]) -> Iterator[Page]:
+    "A tab that can reach nothing but `address`, and adds whatever goes wrong to `faults`."
+
+    def refuse(route):
+        faults.append(f"requests {route.request.url} from outside")
+        route.abort()
+
+    if not (chromium := find_chromium()):
+        sys.exit("Checking the site needs chromium on PATH.")
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+        tab = browser.new_page()
+        tab.set_default_timeout(120_000)  # a busy machine is no fault
+        tab.route(re.compile(f"^(?!{re.escape(address)})"), refuse)
+        tab.on("pageerror", lambda error: faults.append(f"throws {error.message}"))
+        tab.on("console", lambda line: faults.append(f"logs {line.text}") if line.type == "error" else None)
+        yield tab
+
+
+def screen_faults(tab: Page) -> Iterator[str]:
+    for screen, width in WIDTHS.items():
+        tab.set_viewport_size({"width": width, "height": 800})
+        if tab.evaluate("document.fonts.ready.then(() => document.documentElement.scrollWidth)") > width:
+            yield f"is wider than a {screen}"
+    if tab.evaluate("[...document.images].some(image => image.complete && !image.naturalWidth)"):
+        yield "has an image that cannot be shown"
+
+
+def browser_faults(root: Path) -> list[str]:
+    "What goes wrong when each page is opened in Chromium."
+    faults, seen = [], []
+    pages = [path.relative_to(root).as_posix() for path in sorted((root / "_docs").rglob("*.html"))]
+    with served(root) as address, watched_tab(f"{address}_docs/", seen) as tab:
+        for page in progress(pages, "Opening the pages", unit="page"):
+            tab.goto(address + page)
+            seen += screen_faults(tab)
+            faults += [f"{page} {fault}" for fault in seen]
+            seen.clear()
+    return faults
+
+
+def search_faults(root: Path, words: str, page: str) -> list[str]:
+    "Whether typing `words` into the site's search leads to `page`."
+    faults = []
+    with served(root) as address, watched_tab(f"{address}_docs/", faults) as tab:
+        tab.goto(f"{address}_docs/index.html")
+        tab.locator("#quarto-search button").click()
+        tab.locator(".aa-Input").fill(words)
+        tab.locator(".search-result-link, .quarto-search-no-results:visible").first.wait_for()
+        if not tab.locator(f".search-result-link[href*='{page}']").count():
+            faults.append(f"does not find {page} for {words!r}")
+    return [f"The search {fault}" for fault in faults]
+
+
+if __name__ == "__main__":
+    project = Path(__file__).resolve().parents[1]
+    if found := file_faults(project) or browser_faults(project) + search_faults(
+        project, "TURTLE", "cluster_"
+    ):
+        sys.exit("\n".join(found))
+    print(f"The site's {len([*project.glob('_docs/**/*.html')])} pages are whole and self-contained.")

@@ -1,0 +1,89 @@
+"""The site's checks, on a synthetic site with one fault at a time. `make check-site` runs them on ours."""
+
+import pytest
+from check_site import browser_faults, file_faults, served
+
+from hicem.paper.screens import find_chromium
+
+MENU = '<nav><a href="index.html">Home</a> <a href="other.html">Other</a></nav>'
+SOUND = (
+    '<a href="other.html#part">a</a> <a href="./">b</a> <a href="https://example.invalid/paper">c</a>'
+    '<img src="dot.svg"> <code>::: $$ [a](b)</code> <p>Set $HICEM_DATA, or $HOME.</p>'
+)
+
+
+def page(body, title='<h1 class="title">Title</h1>'):
+    head = '<!doctype html><link rel="icon" href="dot.svg"><link rel="stylesheet" href="style.css">'
+    return f"{head}{MENU}<main>{title}{body}</main>"
+
+
+def synthetic_site(root, changes):
+    files = {
+        "README.md": "# The `hicem` command\n[a](CONTRIBUTING.md) [b](_docs) [c](#the-hicem-command)",
+        "CONTRIBUTING.md": "![a dot](_docs/dot.svg) and `[not](a link)`",
+        "_docs/index.html": page(SOUND),
+        "_docs/other.html": page('<p id="part">'),
+        "_docs/style.css": "p { background: url('dot.svg') }",
+        "_docs/dot.svg": '<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>',
+    }
+    (root / "_docs").mkdir()
+    for name, text in (files | changes).items():
+        (root / name).write_text(text, "utf-8")
+    return root
+
+
+def test_a_sound_site_passes_and_a_missing_one_does_not(tmp_path):
+    assert file_faults(tmp_path) == ["_docs holds no pages. Run make site."]
+    assert file_faults(synthetic_site(tmp_path, {})) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "fault"),
+    [
+        ("_docs/index.html", page('<a href="other.ipynb">'), "other.ipynb, which does not exist"),
+        ("_docs/index.html", page('<a href="../README.md">'), "README.md, which does not exist"),
+        ("_docs/index.html", page('<a href="/other.html">'), "/other.html, which does not exist"),
+        ("_docs/index.html", page('<a href="other.html#gone">'), "no such anchor"),
+        ("_docs/index.html", page('<a href="#part">'), "no such anchor"),
+        ("_docs/index.html", page('<img src="gone.png">'), "gone.png, which does not exist"),
+        ("_docs/index.html", page('<script src="//example.invalid/a.js"></script>'), "from outside"),
+        ("_docs/index.html", page("<style>@import 'https://example.invalid/a';</style>"), "from outside"),
+        ("_docs/style.css", "@font-face { src: url(https://example.invalid/a.woff2) }", "from outside"),
+        ("_docs/style.css", '@font-face { src: url("gone.woff2") }', "does not exist"),
+        ("_docs/index.html", page("", title=""), "has no title"),
+        ("_docs/index.html", page("<pre>Traceback (most recent call last)</pre>"), "traceback"),
+        ("_docs/index.html", page("<p>::: callout</p>"), "a div's fence"),
+        ("_docs/index.html", page("<p>so $c_i$ is</p>"), "LaTeX"),
+        ("_docs/index.html", page("<p>[text](other.ipynb)</p>"), "a Markdown link"),
+        ("_docs/index.html", page("<p>| a | |:—-|</p>"), "a Markdown table"),
+        ("_docs/index.html", page('<code class="sourceCode"><span>#| export</span></code>'), "directive"),
+        ("_docs/orphan.html", page(""), "is in no menu"),
+        ("README.md", "| a |\n|---|\n| [guide](nbs/gone.ipynb) |", "gone.ipynb, which does not exist"),
+        ("README.md", "[how](CONTRIBUTING.md#gone)", "no such anchor"),
+        ("CONTRIBUTING.md", "![a picture](figures/gone.png)", "gone.png, which does not exist"),
+    ],
+    ids=lambda value: value[-24:],
+)
+def test_each_fault_is_named_with_its_file(tmp_path, name, text, fault):
+    (found,) = file_faults(synthetic_site(tmp_path, {name: text}))
+    assert found.startswith(name) and fault in found
+
+
+@pytest.mark.skipif(not find_chromium(), reason="there is no chromium on PATH")
+def test_faults_that_only_a_browser_sees(tmp_path):
+    with served(tmp_path) as elsewhere:
+        faulty = {
+            "_docs/a.html": page('<div style="width: 600px">wide</div>'),
+            "_docs/b.html": page("<script>throw Error('a fit')</script>"),
+            "_docs/c.html": page(f"<script>document.write('<img src={elsewhere}' + 'a.png>')</script>"),
+            "_docs/d.html": page('<img src="style.css">'),
+        }
+        found = browser_faults(synthetic_site(tmp_path, faulty))
+    assert {
+        "_docs/a.html is wider than a phone",
+        "_docs/b.html throws a fit",
+        f"_docs/c.html requests {elsewhere}a.png from outside",
+        "_docs/d.html has an image that cannot be shown",
+    } <= set(found)
+    assert {fault.split()[0] for fault in found} == set(faulty)
+    assert "_docs/a.html is wider than a desktop" not in found
