@@ -1,10 +1,15 @@
+from contextlib import nullcontext
+from copy import deepcopy
+
 import pytest
 import torch
+from torch.nn import functional as F
 from torch.testing import assert_close
 
 from hicem.hierarchy import Concept, Hierarchy, hierarchy_from_json, hierarchy_to_json
 from hicem.models.hicem import HiCEM, as_loop
 from hicem.runtime import seeded
+from hicem.training import Examples, Learner, TrainingSettings
 
 
 @pytest.fixture
@@ -27,14 +32,104 @@ def gradients(prediction, inputs):
     return torch.autograd.grad(loss, inputs, materialize_grads=True)
 
 
+def predicted(model, features, marks, fused):
+    with model.fusing() if fused else nullcontext():
+        return model.decide(model.encode(features), marks)
+
+
+@pytest.mark.parametrize("fused", [False, True], ids=["batched", "fused"])
 @pytest.mark.parametrize("corrected", [False, True], ids=["uncorrected", "corrected"])
-def test_the_batched_model_is_the_loop(model, synthetic_features, synthetic_marks, corrected):
+def test_the_model_is_the_loop(model, synthetic_features, synthetic_marks, corrected, fused):
     features = synthetic_features.requires_grad_()
-    batched = model.decide(model.encode(features), synthetic_marks if corrected else None)
+    ours = predicted(model, features, synthetic_marks if corrected else None, fused)
     looped = as_loop(model, features, synthetic_marks if corrected else synthetic_marks * torch.nan)
-    assert_close(tuple(batched), tuple(looped), rtol=1e-10, atol=1e-12)
+    assert_close(tuple(ours), tuple(looped), rtol=1e-10, atol=1e-12)
     inputs = [features, *model.parameters()]
-    assert_close(gradients(batched, inputs), gradients(looped, inputs), rtol=1e-8, atol=1e-10)
+    assert_close(gradients(ours, inputs), gradients(looped, inputs), rtol=1e-8, atol=1e-10)
+
+
+KITCHEN = Hierarchy([Concept("a", [Concept("b", ["c", "d"], ["e"]), "f"], ["g", "h"]), "i"])
+
+
+def synthetic_batch(rows, dtype=torch.float32):
+    with seeded(rows):
+        concepts = torch.tensor([0, 1, torch.nan])[torch.randint(3, (rows, len(KITCHEN)))]
+        return Examples(torch.randn(rows, 6).to(dtype), torch.randint(3, (rows,)), concepts.to(dtype))
+
+
+@pytest.mark.parametrize("width", [1, 16, 21])
+@pytest.mark.parametrize("rows", [1, 15, 16, 77])
+def test_the_fused_step_is_the_loop_at_ragged_sizes_in_single_precision(width, rows):
+    with seeded(0):
+        model = HiCEM(KITCHEN, 6, 3, embedding_size=width)
+    features, _, marks = synthetic_batch(rows)
+    ours, looped = predicted(model, features, marks, fused=True), as_loop(model, features, marks)
+    assert_close(tuple(ours), tuple(looped), rtol=1e-4, atol=1e-5)
+    inputs = list(model.parameters())
+    assert_close(gradients(ours, inputs), gradients(looped, inputs), rtol=1e-3, atol=1e-3)
+
+
+class Meddling(HiCEM):
+    "Changes the features and the marks on their way, as the estimator's subclasses do."
+
+    def encode(self, features):
+        encoded = super().encode(features / 2)
+        self.was_fused = len(encoded) == 1
+        return encoded
+
+    def decide(self, encoded, marks=None):
+        return super().decide(encoded, marks.nan_to_num().masked_fill(marks == 0, torch.nan))
+
+
+def test_training_steps_are_fused_and_follow_the_plain_derivation():
+    batch, settings = synthetic_batch(40, torch.float64), TrainingSettings(balance_concepts=True)
+    with seeded(0):
+        ours = Meddling(KITCHEN, 6, 3).double()
+    plain, generator = deepcopy(ours), torch.Generator().manual_seed(0)
+    learner = Learner(ours, batch, settings, torch.Generator().manual_seed(0))
+    optimiser = torch.optim.Adam(plain.parameters(), settings.learning_rate)
+    weights = torch.where(batch.concepts == 1, learner.loss.positive_weights, batch.concepts == 0).double()
+    for _ in range(5):
+        hidden = torch.rand(batch.concepts.shape, generator=generator) >= settings.intervention_rate
+        logits, probs, _ = plain.decide(
+            plain.encode(batch.features), batch.concepts.masked_fill(hidden, torch.nan)
+        )
+        loss = F.cross_entropy(logits, batch.labels)
+        loss = loss + settings.concept_loss_weight * F.binary_cross_entropy(
+            probs, batch.concepts.nan_to_num(), weights
+        )
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        assert_close(learner.step(batch, batch.concepts), loss.detach(), rtol=1e-10, atol=0)
+    assert ours.was_fused and not plain.was_fused
+    assert_close(ours.state_dict(), plain.state_dict())
+    ours.encode(batch.features)
+    assert not ours.was_fused
+
+
+@pytest.mark.parametrize("reason", ["the class declines", "half precision", "autocast"])
+def test_a_step_that_cannot_be_fused_uses_tensors(reason):
+    dtype = torch.bfloat16 if reason == "half precision" else torch.float32
+    model, features = Meddling(KITCHEN, 6, 3).to(dtype), synthetic_batch(4, dtype).features
+    model.fuses = reason != "the class declines"
+    with model.fusing(), torch.autocast("cpu", enabled=reason == "autocast"):
+        model.encode(features)
+    assert not model.was_fused
+
+
+def test_the_fused_step_refuses_what_does_not_fit_the_tree():
+    model, (features, _, marks) = HiCEM(KITCHEN, 6, 3), synthetic_batch(4)
+    with pytest.raises(RuntimeError, match="size"):
+        predicted(model, features, marks[:, 1:], fused=True)
+    with pytest.raises(ValueError, match="top must have shape"):
+        model.decide([torch.zeros(16, 4)])
+
+
+def test_divergence_reaches_the_loss():
+    model, batch = HiCEM(KITCHEN, 6, 3), synthetic_batch(20)
+    model.scorer.bias.data.fill_(torch.nan)
+    assert Learner(model, batch, TrainingSettings(), torch.Generator()).step(batch, batch.concepts).isnan()
 
 
 def test_a_correction_touches_its_own_example_and_call_only(model, synthetic_features, synthetic_marks):
@@ -55,8 +150,9 @@ def test_the_tree_and_the_state_dict_are_the_whole_model(model, synthetic_featur
     assert torch.equal(restored(synthetic_features).logits, model(synthetic_features).logits)
 
 
-def test_saturated_scores_stay_probabilities(model, synthetic_features):
-    probs = model.float()(1e5 * synthetic_features.float()).concept_probs
+@pytest.mark.parametrize("fused", [False, True], ids=["batched", "fused"])
+def test_saturated_scores_stay_probabilities(model, synthetic_features, fused):
+    probs = predicted(model.float(), 1e5 * synthetic_features.float(), None, fused).concept_probs
     assert ((probs >= 0) & (probs <= 1)).all()
 
 

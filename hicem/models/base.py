@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['Prediction', 'override', 'label_predictor', 'ConceptModel']
 
-# %% ../../nbs/api/models/base.ipynb #1012835f
+# %% ../../nbs/api/models/base.ipynb #2b64c318
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -37,14 +39,23 @@ def label_predictor(head: str, n_inputs: int, n_classes: int) -> nn.Module:
         return nn.Sequential(*hidden, nn.Linear(128, n_classes))
     raise ValueError(f"head must be 'linear' or 'mlp', not {head!r}.")
 
-# %% ../../nbs/api/models/base.ipynb #764604fc
+# %% ../../nbs/api/models/base.ipynb #0d6ab4ff
 class ConceptModel(nn.Module):
     "A classifier that predicts the concepts of `hierarchy` on the way to the label."
 
     def __init__(self, hierarchy: Hierarchy, n_features: int, n_classes: int) -> None:
         super().__init__()
         self.hierarchy, self.n_features, self.n_classes = hierarchy, n_features, n_classes
-        self.rules = InterventionRules(hierarchy)
+        self.rules, self._fusing = InterventionRules(hierarchy), False
+
+    @contextmanager
+    def fusing(self) -> Iterator[None]:
+        "A block in which what `encode` returns goes to `decide` unread, and is differentiated only once."
+        before, self._fusing = self._fusing, True
+        try:
+            yield
+        finally:
+            self._fusing = before
 
     def encode(self, features: Tensor) -> list[Tensor]:
         "Everything that does not depend on interventions."

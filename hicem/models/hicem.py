@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SHARPNESS', 'soft_maximum', 'sides_by_level', 'loop_forward', 'HiCEM', 'as_loop']
 
-# %% ../../nbs/01_hicem.ipynb #285bdedd
+# %% ../../nbs/01_hicem.ipynb #7f6457ff
 from itertools import pairwise
 
 import torch
@@ -13,8 +13,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
+from ..compiled import suits_loops
 from ..hierarchy import Hierarchy, Side
 from .base import ConceptModel, Prediction, label_predictor, override
+from .fused import fused_tree
+from .tree_probs import wire
 
 # %% ../../nbs/01_hicem.ipynb #bb03129c
 SHARPNESS = 200
@@ -147,9 +150,11 @@ class _Join(nn.Module):
             negative = (self.negatives @ negative.flatten(1)).view_as(positive)
         return torch.lerp(negative, positive, probs[:, None])
 
-# %% ../../nbs/01_hicem.ipynb #eba53886
+# %% ../../nbs/01_hicem.ipynb #2013a2ad
 class HiCEM(ConceptModel):
     "A hierarchical concept embedding model."
+
+    fuses = True  # a subclass that reads what `encode` returns while training sets this to False
 
     def __init__(
         self,
@@ -170,8 +175,10 @@ class HiCEM(ConceptModel):
         self._joins = [_Join(level, own) for level, own in zip(hierarchy.levels, sides, strict=True)]
         # The typed lists above are for use; these register their tensors.
         self.links, self.joins = nn.ModuleList(self._links), nn.ModuleList(self._joins)
-
+        self._wiring = wire(hierarchy, [side for level in sides for side in level])
     def encode(self, features: Tensor) -> list[Tensor]:
+        if self._fusing and self.fuses and suits_loops(features):
+            return [self.generators.weight @ features.T]
         top = torch.addmm(self.generators.bias[:, None], self.generators.weight, features.T)
         preliminary = [F.leaky_relu(top, inplace=True).unflatten(0, (-1, self.embedding_size))]
         for link in self._links:
@@ -189,7 +196,15 @@ class HiCEM(ConceptModel):
             )
         return probs
 
+    def _decide_fused(self, top: Tensor, marks: Tensor | None) -> Prediction:
+        parameters = [self.scorer.weight, self.scorer.bias, self.generators.bias]
+        parameters += [tensor for link in self._links for tensor in (link.weight, link.bias)]
+        probs, embeddings = fused_tree(self._wiring, top, marks, SHARPNESS, parameters)
+        return Prediction(self.head(embeddings.flatten(1)), probs, embeddings)
+
     def decide(self, encoded: list[Tensor], marks: Tensor | None = None) -> Prediction:
+        if len(encoded) == 1:
+            return self._decide_fused(encoded[0], marks)
         preliminary, scores = encoded[: len(self._joins)], encoded[len(self._joins) :]
         own = self._probs(scores, None)
         used = own if marks is None else self._probs(scores, self.rules.resolve(marks).T)

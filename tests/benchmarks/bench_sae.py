@@ -65,14 +65,14 @@ def measure():
         "step, speed-up over the dense form",
         seconds["dense"] / seconds["tuned"],
         "x",
-        at_least=10,
+        at_least=25,
         detail=f"{milliseconds(seconds, 'tuned', 'dense')}; {dead} dead features",
     )
     yield Result(
         "step, time over the encoder product",
         seconds["tuned"] / seconds["product"],
         "x",
-        at_most=15,
+        at_most=7,
         detail=milliseconds(seconds, "tuned", "product"),
     )
     yield Result(
