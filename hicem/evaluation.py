@@ -14,12 +14,12 @@ from torch import Tensor
 from .models.base import ConceptModel
 from .training import Examples
 
-# %% ../nbs/api/evaluation.ipynb #44e54eeb
+# %% ../nbs/api/evaluation.ipynb #6ffc42fe
 @torch.no_grad()
 def hits_under_corrections(
     model: ConceptModel,
     examples: Examples,  # its concepts are the true values; NaN causes no correction
-    order: Sequence[int],  # the columns to correct, one more at each point
+    order: Sequence[int | list[int]],  # the column to correct next at each point, or a list of them
     batch_size: int = 4096,
 ) -> Tensor:
     "A (1 + len(order), examples) matrix of whether the label is right; its row means are the curve."

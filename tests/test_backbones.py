@@ -8,6 +8,7 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
 
+from hicem import storage
 from hicem.backbones import features
 from hicem.backbones.base import Preprocessing, weights_file
 from hicem.backbones.features import cached_features, shard_paths
@@ -67,7 +68,7 @@ def test_only_damaged_or_missing_shards_are_encoded_again(encode, synthetic_imag
 
 
 def test_an_interruption_while_a_shard_is_written_loses_that_shard_only(encode, opened, monkeypatch):
-    save, saved = features.save_arrays, []
+    save, saved = storage.save_arrays, []
 
     def interrupt_the_second(path, *rest):
         save(path, *rest)
@@ -76,7 +77,7 @@ def test_an_interruption_while_a_shard_is_written_loses_that_shard_only(encode, 
             path.write_bytes(path.read_bytes()[:100])
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(features, "save_arrays", interrupt_the_second)
+    monkeypatch.setattr(storage, "save_arrays", interrupt_the_second)
     with pytest.raises(KeyboardInterrupt):
         encode(tiny())
     opened.clear()

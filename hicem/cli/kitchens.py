@@ -46,7 +46,7 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str) -> tup
 def kitchens() -> None:
     "Render the PseudoKitchens dataset with Blender."
 
-# %% ../../nbs/api/cli/kitchens.ipynb #c06e73be
+# %% ../../nbs/api/cli/kitchens.ipynb #97b96472
 @kitchens.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--train", default=10_000, metavar="N", help="Training images.")
@@ -56,6 +56,7 @@ def kitchens() -> None:
 @click.option(
     "--shard", default="1/1", metavar="K/N", callback=_shard, help="Render the Kth of N equal shares."
 )
+@click.option("--scheduler", metavar="ADDRESS", help="Render on the workers of this Dask scheduler.")
 @_studio_options
 def render(folder: Path, **options: Any) -> None:
     "Render a dataset into DIR. Run it again to resume, or with larger counts to add images."

@@ -5,12 +5,20 @@
 # %% auto #0
 __all__ = ['shard_examples', 'save_picture', 'render_dataset']
 
-# %% ../../nbs/api/kitchens/rendering.ipynb #621bf37c
+# %% ../../nbs/api/kitchens/rendering.ipynb #9ff01e07
+import json
+import math
+import os
+import subprocess
+import sys
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
+from ..cluster import connect
 from .folder import Manifest, claim, example_files
 from .sampling import SPLITS, sample_scene
 from .scenes import save_scene
@@ -32,7 +40,34 @@ def save_picture(picture: Picture, image: Path, mask: Path) -> None:
         with atomic_path(path) as scratch:
             pixels.save(scratch, "PNG")
 
-# %% ../../nbs/api/kitchens/rendering.ipynb #c4b5eebe
+# %% ../../nbs/api/kitchens/rendering.ipynb #1bfe4395
+_IMAGES_PER_TASK = 250  # enough to repay starting Blender
+_RENDER = "import json, sys, hicem.kitchens.rendering as r; r.render_dataset(**json.loads(sys.argv[1]))"
+
+
+def _render_apart(arguments: Mapping[str, Any]) -> None:
+    command = [sys.executable, "-c", _RENDER, json.dumps(arguments)]
+    ended = subprocess.run(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, errors="replace"
+    )
+    if ended.returncode:
+        last_line = ended.stderr.strip().rpartition("\n")[2]
+        raise ValueError(f"Rendering stopped on a worker, with status {ended.returncode}. {last_line}")
+
+
+def _render_on_cluster(scheduler: str, n_images: int, shard: tuple[int, int], **arguments: Any) -> None:
+    with connect(scheduler, Path(arguments["folder"])) as cluster:
+        tasks = max(len(cluster.on_every_worker(os.getpid)), math.ceil(n_images / _IMAGES_PER_TASK))
+        for task in range(tasks):
+            smaller = (shard[0] + task * shard[1], tasks * shard[1])
+            cluster.submit(task, partial(_render_apart, arguments | {"shard": smaller}))
+        list(progress(cluster.results(), "rendering", unit="shard", total=tasks))
+
+
+def _pending(folder: Path, examples: list[tuple[str, int]]) -> list[tuple[str, int]]:
+    return [e for e in examples if not all(path.exists() for path in example_files(folder, *e))]
+
+# %% ../../nbs/api/kitchens/rendering.ipynb #3c571d93
 def render_dataset(
     folder: str | Path,
     train: int = 10_000,
@@ -45,19 +80,26 @@ def render_dataset(
     assets: str | Path | None = None,  # a folder of your own models
     shard: tuple[int, int] = (1, 1),  # this one's number, and how many there are
     device: str = "auto",  # or "cpu", "gpu"
+    scheduler: str | None = None,  # the address of a Dask scheduler whose workers do the rendering
 ) -> int:
     "Render the examples that `folder` lacks. Returns how many that was."
     folder, counts = Path(folder).expanduser(), dict(zip(SPLITS, (train, val, test), strict=True))
     if min(seed, train, val, test) < 0 or max(train, val, test) > 1_000_000:
         raise ValueError(f"Give a seed of 0 or more and counts from 0 to 1,000,000, not {seed} and {counts}.")
     examples = shard_examples(counts, *shard)
+    pending = _pending(folder, examples)
+    if scheduler:
+        say(f"{len(pending):,} of {len(examples):,} images to render, through {scheduler}.")
+        paths = {"folder": str(folder.absolute()), "assets": assets and str(Path(assets).absolute())}
+        settings = {"seed": seed, "size": size, "samples": samples, "device": device}
+        _render_on_cluster(scheduler, len(pending), shard, **paths, **counts, **settings)
+        return len(pending)
     studio = Studio(size, samples, assets=assets, device=device)
     own = studio.asset_files
     claim(
         folder,
         Manifest(counts, seed, size, samples, {k: [file_digest(p)[:12] for p in v] for k, v in own.items()}),
     )
-    pending = [e for e in examples if not all(path.exists() for path in example_files(folder, *e))]
     say(f"{len(pending):,} of {len(examples):,} images to render, on the {studio.device}.")
     for split, index in progress(pending, "rendering", unit="image"):
         scene, files = sample_scene(seed, split, index, studio.sizes), example_files(folder, split, index)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Discovery', 'bank_columns', 'discover', 'cem_sides', 'discover_with_sae', 'discover_with_clustering', 'one_hot_sides']
 
-# %% ../../nbs/api/paper/discovery.ipynb #3ef42a03
+# %% ../../nbs/api/paper/discovery.ipynb #6d3beaf6
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,14 +15,14 @@ import numpy as np
 from ..datasets.base import Dataset
 from ..hierarchy import Hierarchy, Side, grow, top_level
 from ..models.flat import CEM
-from .stages import Trial
+from .stages import Compute, Trial
 from ..provenance import code_fingerprint
 from ..splitting.candidates import Candidates, side_members, split_side
 from ..splitting.matching import Match, match_bank_to_candidates
 from ..splitting.merging import match_candidates_to_bank
 from ..splitting.sae import BatchTopKSAE
 from ..splitting.turtle import cluster_side
-from ..storage import Array
+from ..storage import Array, scratch_array
 from ..training import predict
 
 # %% ../../nbs/api/paper/discovery.ipynb #ce35bba7
@@ -39,7 +39,7 @@ def bank_columns(hierarchy: Hierarchy, side: Side) -> Array:
     "The columns of the bank that hang from `side`."
     return np.array([column - hierarchy.n_top for column in hierarchy.children(side)], dtype=int)
 
-# %% ../../nbs/api/paper/discovery.ipynb #7865edaf
+# %% ../../nbs/api/paper/discovery.ipynb #abf5e067
 _Matcher = Callable[[Candidates, Array], list[Match]]
 # For one side: everything that its candidates depend on, and how to compute them.
 _Source = Callable[[Side], tuple[object, Callable[[], Candidates]]]
@@ -60,31 +60,46 @@ def discover(trial: Trial, source: _Source, match: _Matcher) -> Discovery:
     "Match the candidates that `source` gives for each side."
     space = trial.workspace
     truth, bank = space.dataset.hierarchy, space.dataset.train.bank
-    sides = dict.fromkeys(map(truth.side_of, truth.sub_concepts))
+    with_bank = dict.fromkeys(map(truth.side_of, truth.sub_concepts))
+    sides = [side for side in with_bank if side.positive or space.experiment.sides == "both"]
     code = code_fingerprint(match.__module__), code_fingerprint("hicem.paper.discovery", follow_imports=False)
+
+    def stage(side: Side) -> tuple[object, Compute]:
+        (inputs, candidates), own_bank = source(side), bank[:, bank_columns(truth, side)]
+        return [inputs, own_bank, match.__name__, code], partial(_keep, candidates, match, own_bank)
+
     names, parts = {}, [(np.empty((0, len(bank)), bool), np.empty(0, int), np.empty(0))]
-    for side in (side for side in sides if side.positive or space.experiment.sides == "both"):
-        (inputs, candidates), columns = source(side), bank_columns(truth, side)
-        kept = space.stage(
-            [inputs, bank[:, columns], match.__name__, code],
-            partial(_keep, candidates, match, bank[:, columns]),
-        )
-        matched = columns[kept["concepts"]]
+    for side, kept in zip(sides, space.stages(map(stage, sides)), strict=True):
+        matched = bank_columns(truth, side)[kept["concepts"]]
         names[side] = [truth.names[truth.n_top + column] for column in matched]
         parts.append((kept["labels"], matched, kept["aucs"]))
     labels, matched, aucs = map(np.concatenate, zip(*parts, strict=True))
     return Discovery(grow(top_level(truth), names), labels.T, matched, aucs)
 
-# %% ../../nbs/api/paper/discovery.ipynb #08ff9379
+# %% ../../nbs/api/paper/discovery.ipynb #a513b462
+def _cem_outputs(trial: Trial, role: str) -> tuple[Array, Array]:
+    "The (concepts, examples, width) training embeddings, mapped if large, and the probabilities."
+    cem, space = trial.fit(CEM, role=role), trial.workspace
+    features, block = space.features(role)["train"], 4096
+    n_concepts, width = predict(cem, features[:1]).embeddings.shape[1:]
+    embeddings = scratch_array((n_concepts, len(features), width), np.float32, space.cache)
+    probs = np.empty((len(features), n_concepts), np.float32)
+    for rows in (slice(start, start + block) for start in range(0, len(features), block)):
+        output = predict(cem, features[rows])
+        embeddings[:, rows] = output.embeddings.transpose(0, 1).numpy()
+        probs[rows] = output.concept_probs.numpy()
+    return embeddings, probs
+
+
 def cem_sides(trial: Trial, roles: Sequence[str] = ("main",)) -> Callable[[Side], tuple[list[Array], Array]]:
     "For a side: the training embeddings from each role's CEM, and the examples that all of them put there."
-    outputs = [predict(trial.fit(CEM, role=role), trial.workspace.features(role)["train"]) for role in roles]
+    outputs = [_cem_outputs(trial, role) for role in roles]
     return lambda side: (
-        [output.embeddings[:, side.concept].numpy() for output in outputs],
-        np.all([side_members(output.concept_probs.numpy(), side) for output in outputs], axis=0),
+        [embeddings[side.concept] for embeddings, _ in outputs],
+        np.all([side_members(probs, side) for _, probs in outputs], axis=0),
     )
 
-
+# %% ../../nbs/api/paper/discovery.ipynb #fce477fb
 def discover_with_sae(
     trial: Trial,
     sides: Callable[[Side], tuple[list[Array], Array]],  # such as `cem_sides(trial)`

@@ -5,15 +5,17 @@
 # %% auto #0
 __all__ = ['Request', 'make_request', 'refuse_unknown_parameters']
 
-# %% ../../nbs/api/paper/parameters.ipynb #9b541667
+# %% ../../nbs/api/paper/parameters.ipynb #17facfeb
 import ast
 import inspect
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
 
+from ..cluster import connect
 from ..downloads import data_folder
 from .experiments import Profile, Sources
 from .names import DATASETS, Method, one_of, project_root
@@ -48,7 +50,7 @@ def _flag(argument: str, value: object) -> bool:
 def _method(value: object) -> Method:
     return Method[one_of("method", str(value).lower(), (method.name.lower() for method in Method)).upper()]
 
-# %% ../../nbs/api/paper/parameters.ipynb #9f299de9
+# %% ../../nbs/api/paper/parameters.ipynb #47b75fa8
 @dataclass(frozen=True)
 class Request:
     "What to run, and where."
@@ -58,6 +60,18 @@ class Request:
     folder: Path
     device: torch.device
     methods: tuple[Method, ...] = tuple(Method)
+    scheduler: str | None = None  # a Dask scheduler's address; None runs in this process
+
+
+def _workers_device(scheduler: str, folder: Path, device: str) -> torch.device:
+    "The run may be started from a machine without a GPU, so the workers choose."
+    with connect(scheduler, folder) as cluster:
+        devices = set(cluster.on_every_worker(partial(pick_device, device)))
+    if len(devices) > 1:
+        raise ValueError(
+            f"The workers have different devices: {sorted(map(str, devices))}. Name one as device."
+        )
+    return devices.pop()
 
 
 def make_request(
@@ -73,6 +87,7 @@ def make_request(
     head: str = "linear",  # or "mlp"
     sides: str = "both",  # or "positive"
     cub_rule: str = "vote",  # or "class"
+    scheduler: str | None = None,  # the address of a Dask scheduler whose workers do the work
 ) -> Request:
     "Check the parameters of a run."
     chosen = PROFILES[one_of("profile", profile, PROFILES)]
@@ -97,7 +112,17 @@ def make_request(
     wanted = tuple(Method if methods is None else map(_method, _items("methods", methods)))
     by_vote = one_of("cub_rule", cub_rule, ["vote", "class"]) == "vote"
     sources = Sources(data, download, allow_partial=allow_partial, cub_rule="vote" if by_vote else "class")
-    return Request(chosen, sources, folder.resolve(), pick_device(device), wanted)
+    if not scheduler:
+        return Request(chosen, sources, folder.resolve(), pick_device(device), wanted)
+    scheduler, sources = str(scheduler), replace(sources, folder=data.absolute())
+    return Request(
+        chosen,
+        sources,
+        folder.resolve(),
+        _workers_device(scheduler, folder.resolve(), device),
+        wanted,
+        scheduler,
+    )
 
 # %% ../../nbs/api/paper/parameters.ipynb #e4a07459
 def refuse_unknown_parameters(cells: Iterable[str]) -> None:

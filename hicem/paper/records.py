@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Record', 'record_path', 'save_record', 'load_record', 'Summary', 'Results', 'save_results', 'load_results']
 
-# %% ../../nbs/api/paper/records.ipynb #793e4f24
+# %% ../../nbs/api/paper/records.ipynb #189875f5
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -93,10 +94,13 @@ class Results:
         std = float(np.std(values, ddof=1)) if len(values) > 1 else None
         return Summary(float(np.mean(values)), std, len(values), "; ".join(filter(None, notes)))
 
-# %% ../../nbs/api/paper/records.ipynb #ebb37088
+# %% ../../nbs/api/paper/records.ipynb #5b0681fd
 def save_results(folder: Path, results: Results) -> None:
-    "Store the records, then the manifest that lists them."
+    "Store the records that are not there yet, then the manifest that lists them all."
     for record in results.records:
+        with suppress(FileNotFoundError, UnreadableFile):
+            if load_record(record_path(folder, record.dataset, record.method, record.seed)) == record:
+                continue
         save_record(folder, record)
     manifest = {
         "records": [{"dataset": r.dataset, "method": r.method, "seed": r.seed} for r in results.records],

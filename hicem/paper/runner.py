@@ -5,44 +5,61 @@
 # %% auto #0
 __all__ = ['run_plan']
 
-# %% ../../nbs/api/paper/runner.ipynb #c4b54877
+# %% ../../nbs/api/paper/runner.ipynb #a86fed56
 import time
+from collections.abc import Iterator
 from itertools import groupby
 
-from .methods import RECIPES
-from .plan import Job, Plan
+from filelock import FileLock
+
+from ..cluster import connect
+from .distributing import run_on_cluster
+from .plan import Plan
 from .records import Record, Results, save_record, save_results
-from .stages import Trial
 from .tables import all_results
 from ..progress import say
 from ..spreadsheets import csv_text
 from ..storage import write_text
 
-# %% ../../nbs/api/paper/runner.ipynb #fe0a369e
+# %% ../../nbs/api/paper/runner.ipynb #db83b0e3
 _SHOWN = {"task_accuracy": "accuracy", "discovered_concept_auc": "discovered AUC"}
 
 
-def _make_record(job: Job, counter: str) -> Record:
-    dataset, started = job.workspace.dataset.name, time.monotonic()
-    say(f"[{counter}] {dataset}, seed {job.seed}: {job.method}")
-    outcome = RECIPES[job.method].run(Trial(job.workspace, job.seed))
-    scores = [
-        f"{label} {value:.3f}" for name, label in _SHOWN.items() if (value := outcome.metrics.get(name))
-    ]
-    say(f"    {', '.join([*scores, f'{time.monotonic() - started:.0f} s'])}")
-    return Record(dataset, str(job.method), job.seed, **vars(outcome), setup=job.setup, key=job.key)
+def _scores(record: Record) -> list[str]:
+    return [f"{label} {value:.3f}" for name, label in _SHOWN.items() if (value := record.metrics.get(name))]
 
 
+def _in_process(plan: Plan) -> Iterator[Record]:
+    for _, group in groupby(enumerate(plan.jobs, 1), key=lambda entry: entry[1].workspace.dataset.name):
+        for number, job in group:
+            if not job.finished:
+                say(
+                    f"[{number}/{len(plan.jobs)}] {job.workspace.dataset.name}, seed {job.seed}: {job.method}"
+                )
+                started, record = time.monotonic(), job.run()
+                say(f"    {', '.join([*_scores(record), f'{time.monotonic() - started:.0f} s'])}")
+                yield record
+        job.workspace.release()
+
+
+def _through(scheduler: str, plan: Plan) -> Iterator[Record]:
+    pending = [job for job in plan.jobs if not job.finished]
+    with connect(scheduler, plan.request.folder) as cluster:
+        records = run_on_cluster(cluster, plan.request, pending)
+        for number, record in enumerate(records, len(plan.jobs) - len(pending) + 1):
+            title = f"[{number}/{len(plan.jobs)}] {record.dataset}, seed {record.seed}: {record.method}"
+            say(", ".join([title, *_scores(record)]))
+            yield record
+
+# %% ../../nbs/api/paper/runner.ipynb #de081eb2
 def run_plan(plan: Plan) -> Results:
     "Make the records that are not finished, then write `run.json` and `results.csv`."
-    folder = plan.request.folder
-    records: list[Record] = []
-    for _, group in groupby(plan.jobs, key=lambda job: job.workspace.dataset.name):
-        for job in group:
-            records.append(job.finished or _make_record(job, f"{len(records) + 1}/{len(plan.jobs)}"))
-            save_record(folder, records[-1])
-        job.workspace.release()
-    results = Results(tuple(records), plan.not_run)
-    save_results(folder, results)
-    write_text(folder / "results.csv", csv_text(all_results(results)))
+    folder, scheduler, made = plan.request.folder, plan.request.scheduler, {}
+    for record in _through(scheduler, plan) if scheduler else _in_process(plan):
+        save_record(folder, record)
+        made[record.key] = record
+    results = Results(tuple(job.finished or made[job.key] for job in plan.jobs), plan.not_run)
+    with FileLock(folder / ".lock"):
+        save_results(folder, results)
+        write_text(folder / "results.csv", csv_text(all_results(results)))
     return results

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Outcome', 'score_against_bank', 'covered_examples', 'score_model', 'training_gain']
 
-# %% ../../nbs/api/paper/scoring.ipynb #352ab970
+# %% ../../nbs/api/paper/scoring.ipynb #2b5e17cb
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..metrics import concept_aucs, defined_mean
 from ..models.base import ConceptModel
 from .stages import Trial
 from ..storage import Array
-from ..training import predict
+from ..training import predict_probs
 
 # %% ../../nbs/api/paper/scoring.ipynb #8b3d8f1d
 @dataclass
@@ -69,13 +69,13 @@ def covered_examples(dataset: Dataset, bank_columns: Array) -> Array:
     siblings = np.array([[a == b for a in sides] for b in sides], dtype=bool).reshape(len(sides), len(sides))
     return np.asarray((bank @ siblings | ~_on_side(dataset)[:, bank_columns]).all(axis=1))
 
-# %% ../../nbs/api/paper/scoring.ipynb #ff453402
+# %% ../../nbs/api/paper/scoring.ipynb #bf22a826
 def score_model(trial: Trial, model: ConceptModel, bank_columns: Array | None = None) -> Outcome:
     "Score `model`, whose sub-concepts, if they are to be scored, stand for `bank_columns`."
     dataset, hierarchy = trial.workspace.dataset, model.hierarchy
-    unknown = np.full((len(dataset.test.labels), len(hierarchy.sub_concepts)), np.nan)
+    unknown = np.broadcast_to(np.nan, (len(dataset.test.labels), len(hierarchy.sub_concepts)))
     test = trial.examples("test", unknown if bank_columns is None else dataset.test.bank[:, bank_columns])
-    probs = predict(model, test.features).concept_probs.numpy()
+    probs = predict_probs(model, test.features).numpy()
     hits = hits_under_corrections(model, test, hierarchy.levels[0]).numpy()
     provided_auc = defined_mean(concept_aucs(probs[:, : hierarchy.n_top], dataset.test.concepts))
     metrics = {"task_accuracy": float(hits[0].mean()), "provided_concept_auc": provided_auc}
@@ -94,9 +94,9 @@ def score_model(trial: Trial, model: ConceptModel, bank_columns: Array | None = 
     }
     return Outcome(metrics, curves | {"discovered": hits.mean(1).tolist()}, found.sub_concepts)
 
-# %% ../../nbs/api/paper/scoring.ipynb #45b613c3
+# %% ../../nbs/api/paper/scoring.ipynb #40c14ae4
 def training_gain(trial: Trial, model: ConceptModel, sub_concepts: Array) -> float:
     "The change in training accuracy when every sub-concept is set to its column of `sub_concepts`."
     examples = trial.examples("train", sub_concepts)
-    hits = hits_under_corrections(model, examples, model.hierarchy.sub_concepts).numpy()
+    hits = hits_under_corrections(model, examples, [list(model.hierarchy.sub_concepts)]).numpy()
     return float(hits[-1].mean() - hits[0].mean())

@@ -41,7 +41,7 @@ def side_members(concept_probs: Array, side: Side) -> Array:
     "Which examples the CEM puts on `side`."
     return np.asarray((concept_probs[:, side.concept] > 0.5) == side.positive)
 
-# %% ../../nbs/api/splitting/candidates.ipynb #30563cfa
+# %% ../../nbs/api/splitting/candidates.ipynb #1bfd990e
 MIN_EXAMPLES = 10
 
 
@@ -62,9 +62,13 @@ def split_side(
         return Candidates(
             nothing, f"only {len(rows)} examples are on this side; splitting needs {MIN_EXAMPLES}"
         )
-    if np.allclose(embeddings[rows], embeddings[rows[0]], rtol=1e-6, atol=0):
+    on_side = embeddings[rows]
+    if np.allclose(on_side, on_side[0], rtol=1e-6, atol=0):
         return Candidates(nothing, f"all {len(rows)} embeddings on this side are the same")
-    codes = sparse.coo_array(splitter.fit_transform(embeddings[rows]))
-    fired, columns = np.unique(codes.col, return_inverse=True)
-    activations = sparse.csc_array((codes.data, (rows[codes.row], columns)), shape=(len(members), len(fired)))
+    codes = sparse.csc_array(splitter.fit_transform(on_side))
+    fired = np.flatnonzero(np.diff(codes.indptr))
+    starts = np.append(codes.indptr[fired], codes.indptr[-1])
+    activations = sparse.csc_array(
+        (codes.data, rows[codes.indices], starts), shape=(len(members), len(fired))
+    )
     return Candidates(activations, "" if len(fired) else "no feature fires on this side")
