@@ -19,6 +19,8 @@ from typing import Any
 import psutil
 from harness import Result
 
+ON_REQUEST = ["imagenet"]  # too long, and too large, to run by default
+
 
 def in_fresh_process(function: Callable[..., Any], *arguments: object) -> Any:
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
@@ -53,8 +55,11 @@ def table(rows: list[list[str]]) -> str:
 def main() -> int:
     known = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py"))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)}; the default is all")
-    names = parser.parse_args().names or known
+    default = [name for name in known if name not in ON_REQUEST]
+    parser.add_argument(
+        "names", nargs="*", help=f"any of {', '.join(known)}; by default {', '.join(default)}"
+    )
+    names = [name for word in parser.parse_args().names for name in word.split(",") if name] or default
     if unknown := [name for name in names if name not in known]:
         parser.error(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(known)}")
     load, rows, passed = psutil.getloadavg()[0], [], True
