@@ -37,6 +37,7 @@ website:
     - title: Results
       contents:
         - results/verdicts.ipynb
+        - experiments.ipynb
         - results/contents.ipynb
         - section: The main results
           contents:
