@@ -162,7 +162,7 @@ def _batches(
         for rows, labels, truth, corrections in zip(*(p.split(batch_size) for p in parts), strict=True):
             yield Examples(examples.features.index_select(0, rows), labels, truth), corrections
 
-# %% ../nbs/api/training.ipynb #b2a4cd42
+# %% ../nbs/api/training.ipynb #1df5ed73
 class Learner:
     "A model with its loss and its optimiser."
 
@@ -176,7 +176,11 @@ class Learner:
 
     def step(self, batch: Examples, corrections: Tensor) -> Tensor:
         "Learn from one batch, and return its loss."
-        marks = random_marks(corrections, self.rate, self.generator) if self.rate else None
+        marks = None
+        if self.rate:
+            marks = self.model.practice_marks(
+                random_marks(corrections, self.rate, self.generator), corrections
+            )
         with self.model.fusing():
             prediction = self.model.decide(self.model.encode(batch.features), marks)
         loss = self.loss(prediction, batch.labels, batch.concepts)

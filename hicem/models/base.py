@@ -39,7 +39,7 @@ def label_predictor(head: str, n_inputs: int, n_classes: int) -> nn.Module:
         return nn.Sequential(*hidden, nn.Linear(128, n_classes))
     raise ValueError(f"head must be 'linear' or 'mlp', not {head!r}.")
 
-# %% ../../nbs/api/models/base.ipynb #0d6ab4ff
+# %% ../../nbs/api/models/base.ipynb #e79c0fcc
 class ConceptModel(nn.Module):
     "A classifier that predicts the concepts of `hierarchy` on the way to the label."
 
@@ -56,6 +56,10 @@ class ConceptModel(nn.Module):
             yield
         finally:
             self._fusing = before
+
+    def practice_marks(self, marks: Tensor, labels: Tensor) -> Tensor:
+        "The marks to train on, given those that RandInt drew from the concept `labels`."
+        return marks
 
     def encode(self, features: Tensor) -> list[Tensor]:
         "Everything that does not depend on interventions."
