@@ -127,15 +127,15 @@ packaging: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python tests/benchmarks/run.py "$$BENCH"
 
-# Without Quarto, nbdev would try to install it with sudo.
 quarto:
 	@command -v quarto >/dev/null || { \
 	  echo "The site needs quarto on PATH. Get it from https://quarto.org or conda-forge." >&2; exit 1; }
 
-# nbdev's cache in _proc would keep deleted pages, and results from older records.
+# These are nbdev_docs' two steps, without its writes to tracked files. Its cache in _proc would keep
+# deleted pages, and results from older records.
 site: quarto $(INSTALLED)
 	rm -rf _proc
-	$(BIN)/nbdev_proc_nbs
+	$(BIN)/python -c 'from nbdev.serve import proc_nbs; proc_nbs()'
 	QUARTO_PYTHON="$$PWD/$(BIN)/python" quarto render _proc
 	rm -rf _docs && mv _proc/_docs _docs
 	@echo "To read it: python3 -m http.server --bind 127.0.0.1 --directory _docs" >&2
