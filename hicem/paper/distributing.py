@@ -43,7 +43,7 @@ def _order(request: Request, run: str, job: Job) -> _Order:
         replace(request, profile=profile, sources=sources), run + name, job.method, job.seed, job.key
     )
 
-# %% ../../nbs/api/paper/distributing.ipynb #edcbbab6
+# %% ../../nbs/api/paper/distributing.ipynb #d49e0292
 _loaded: dict[str, Plan] = {}  # in a worker, by token
 
 
@@ -57,7 +57,8 @@ def _own_job(order: _Order) -> Job:
         return job
     raise ValueError(
         f"A worker sees other data or weights for {order.request.profile.experiments[0].dataset}. "
-        f"Every worker needs {order.request.sources.folder}, under that path. {' '.join(plan.missing)}"
+        f"Every worker needs {order.request.sources.folder}, under that path. "
+        + (" ".join(plan.missing) or "If hicem was edited meanwhile, start the workers again.")
     )
 
 # %% ../../nbs/api/paper/distributing.ipynb #e24ed706
