@@ -1,0 +1,75 @@
+"""What a wheel shows without being installed. `make packaging` installs one."""
+
+import ast
+import shutil
+import sys
+import zipfile
+from importlib.metadata import PathDistribution, distribution, requires
+
+import pytest
+from check_packaging import EXTRAS, IMPORT_EVERYTHING, ROOT, readme_example, run
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+
+def files(package):
+    paths = (path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return {path.relative_to(package).as_posix() for path in paths if not path.name.startswith(".")}
+
+
+@pytest.fixture(scope="module")
+def unpacked(tmp_path_factory):
+    "A folder with the contents of a wheel, built from a copy of the working tree."
+    source, folder = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("unpacked")
+    shutil.copytree(ROOT / "hicem", source / "hicem")
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    run(source, sys.executable, "-c", "from setuptools.build_meta import build_wheel; build_wheel('dist')")
+    with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
+        wheel.extractall(folder)
+    return folder
+
+
+def test_the_wheel_holds_every_file_of_the_package_and_its_licence(unpacked):
+    (metadata,) = unpacked.glob("*.dist-info")
+    assert files(unpacked / "hicem") == files(ROOT / "hicem")
+    assert {path.name for path in unpacked.iterdir()} == {"hicem", metadata.name}
+    assert "licenses/LICENSE" in files(metadata)
+
+
+def test_only_the_paper_and_the_website_read_the_checkout(unpacked):
+    modules = [path for path in unpacked.glob("hicem/**/*.py") if path.name != "_modidx.py"]
+    readers = [path for path in modules if "project_root" in path.read_text("utf-8")]
+    assert {path.parent.name for path in readers} == {"paper", "website"}
+
+
+def installed_with(requirements):
+    "The distributions that installing `requirements` brings, without extras."
+    names, pending = set(), list(requirements)
+    while pending:
+        requirement = Requirement(pending.pop())
+        name = canonicalize_name(requirement.name)
+        if name not in names and (not requirement.marker or requirement.marker.evaluate({"extra": ""})):
+            names.add(name)
+            pending += requires(name) or []
+    return names
+
+
+def test_the_dependencies_cover_the_imports_and_bring_no_extras(unpacked):
+    installed = installed_with(PathDistribution(next(unpacked.glob("*.dist-info"))).requires)
+    available = {path.parts[0].partition(".")[0] for name in installed for path in distribution(name).files}
+    imported = set()
+    for path in unpacked.glob("hicem/**/*.py"):
+        for node in ast.parse(path.read_text("utf-8")).body:
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module.partition(".")[0])
+    assert imported - available - sys.stdlib_module_names == {"hicem"}
+    assert available & set(EXTRAS) == set()
+
+
+def test_the_wheel_imports_and_runs_the_readme_without_extras(unpacked):
+    hide_extras = f"import sys; sys.modules.update(dict.fromkeys({EXTRAS}))"
+    script = "\n".join([hide_extras, IMPORT_EVERYTHING, "print(hicem.__file__)", readme_example(ROOT)])
+    assert run(unpacked, sys.executable, "-B", "-c", script).startswith(str(unpacked))
