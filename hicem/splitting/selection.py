@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['MIN_SUPPORT', 'MIN_MEMBERS', 'MAX_MEMBERS', 'MAX_CONTROLS', 'COMPONENTS', 'MIN_LUMPINESS', 'MIN_SPECIFICITY',
-           'SLOW_MODE', 'SILHOUETTE_SLACK', 'DECISIVE_SHARE', 'Selection', 'select_sub_concepts']
+           'SLOW_MODE', 'SILHOUETTE_SLACK', 'PROMISING_SILHOUETTE', 'CLEAR_SILHOUETTE', 'DECISIVE_SHARE', 'Selection',
+           'select_sub_concepts']
 
 # %% ../../nbs/api/splitting/selection.ipynb #2678d2b1
 from collections.abc import Iterator
@@ -42,14 +43,15 @@ class Selection:
     support: Array  # (children,): how many examples have each
     stability: Array  # (children,): from 0 to 1, how well each recurs in halves of the examples
 
-# %% ../../nbs/api/splitting/selection.ipynb #773cb984
+# %% ../../nbs/api/splitting/selection.ipynb #eca0e6be
 MIN_SUPPORT = 10  # examples that a child needs
 MIN_MEMBERS = 40  # examples that a side needs
 MAX_MEMBERS, MAX_CONTROLS, COMPONENTS = 1000, 3000, 192  # the size of the search
 MIN_LUMPINESS = 1.35
 MIN_SPECIFICITY = 2.0
 SLOW_MODE = 0.5  # an eigenvalue above this may stand for a group
-SILHOUETTE_SLACK = 12.0  # divided by the number of members
+SILHOUETTE_SLACK = 12.0  # divided by the number of members, and tapering to half of that at MAX_MEMBERS
+PROMISING_SILHOUETTE, CLEAR_SILHOUETTE = 0.15, 0.2  # to look beyond the slow modes, and to go there
 DECISIVE_SHARE = 0.65  # overlapping children that account for this much of their parent displace a partition
 
 # %% ../../nbs/api/splitting/selection.ipynb #5ad3f138
@@ -105,25 +107,42 @@ class _Proposer(NamedTuple):
             if count <= distinct:
                 yield straighten(points, KMeans(count, n_init=3, random_state=self.seed).fit_predict(within))
 
-# %% ../../nbs/api/splitting/selection.ipynb #0c3b4e43
+# %% ../../nbs/api/splitting/selection.ipynb #f68f9f8c
+class _Proposal(NamedTuple):
+    children: int
+    silhouette: float
+    groups: Array
+
+
+def _admissible(side: _Side, propose: _Proposer, counts: range) -> list[_Proposal]:
+    return [
+        _Proposal(groups.max() + 1, silhouette_score(side.points, groups), groups)
+        for groups in (propose(side, counts) if counts else ())
+        if groups.max()
+        and np.bincount(groups).min() >= MIN_SUPPORT
+        and specificity(side.sample, groups) >= MIN_SPECIFICITY
+    ]
+
+
 def _choose(side: _Side, propose: _Proposer, max_children: int, rng: np.random.Generator) -> Array | None:
     "The best partition of the side's sample, if any is good enough."
     points = side.points
     values = spectrum(neighbours(points), max(10, max_children))[0]
     if lumpiness(side.view[: len(points)], values[:10], rng) < MIN_LUMPINESS:
         return None
-    slow = values[:max_children] > SLOW_MODE
-    scored = [
-        (groups.max(), silhouette_score(points, groups), groups)
-        for groups in propose(side, range(2, max(2, slow.sum()) + 1))
-        if groups.max()
-        and np.bincount(groups).min() >= MIN_SUPPORT
-        and specificity(side.sample, groups) >= MIN_SPECIFICITY
-    ]
-    if not scored:
+    bound = max(2, (values[:max_children] > SLOW_MODE).sum())
+    if not (proposals := _admissible(side, propose, range(2, bound + 1))):
         return None
-    floor = max(silhouette for _, silhouette, _ in scored) - SILHOUETTE_SLACK / len(points)
-    return max((entry for entry in scored if entry[1] >= floor), key=lambda entry: entry[:2])[2]
+    best = max(proposal.silhouette for proposal in proposals)
+    if best >= PROMISING_SILHOUETTE:
+        finer = _admissible(
+            side, propose, range(bound + 1, min(max_children, len(points) // MIN_SUPPORT) + 1)
+        )
+        if clear := [p for p in finer if p.silhouette > max(best, CLEAR_SILHOUETTE)]:
+            return max(clear, key=lambda p: p.silhouette).groups
+    slack = SILHOUETTE_SLACK * (1 / len(points) - 0.5 / MAX_MEMBERS)
+    close = [p for p in proposals if p.silhouette >= best - slack]
+    return max(close, key=lambda p: (p.children, p.silhouette)).groups
 
 # %% ../../nbs/api/splitting/selection.ipynb #9ebefe2c
 def _extend(side: _Side, groups: Array, embeddings: Array) -> Array:
