@@ -162,7 +162,7 @@ def _batches(
         for rows, labels, truth, corrections in zip(*(p.split(batch_size) for p in parts), strict=True):
             yield Examples(examples.features.index_select(0, rows), labels, truth), corrections
 
-# %% ../nbs/api/training.ipynb #1df5ed73
+# %% ../nbs/api/training.ipynb #5f9eb028
 class Learner:
     "A model with its loss and its optimiser."
 
@@ -173,6 +173,9 @@ class Learner:
         self.loss = JointLoss(examples, model.n_classes, settings)
         fused = not next(model.parameters()).is_mps
         self.optimiser = torch.optim.Adam(model.parameters(), settings.learning_rate, fused=fused)
+        # glibc hands freed memory back to the system, and the next step faults it in again. Once it has
+        # seen a block of some size freed, it keeps twice that much.
+        torch.empty(2**24, dtype=torch.uint8, device="cpu")
 
     def step(self, batch: Examples, corrections: Tensor) -> Tensor:
         "Learn from one batch, and return its loss."

@@ -69,6 +69,24 @@ def test_the_fused_step_is_the_loop_at_ragged_sizes_in_single_precision(width, r
     assert_close(gradients(ours, inputs), gradients(looped, inputs), rtol=1e-3, atol=1e-3)
 
 
+def test_a_tree_in_several_parts_is_the_loop_on_any_number_of_threads():
+    branches = [KITCHEN.concepts[0], Concept("flat", ["x", "y", "z"]), KITCHEN.concepts[1]]
+    tree = Hierarchy(Concept(str(n), c.positive, c.negative) for n, c in enumerate(branches * 15))
+    with seeded(0):
+        model, features = HiCEM(tree, 6, 3).double(), torch.randn(40, 6).double()
+        marks = (
+            torch.randint(2, (40, len(tree))).double().masked_fill(torch.rand(40, len(tree)) < 0.8, torch.nan)
+        )
+    assert len(model._parts) > 2
+    inputs, results = list(model.parameters()), []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        ours = predicted(model, features, marks, fused=True)
+        results.append([*ours, *gradients(ours, inputs)])
+    looped = as_loop(model, features, marks)
+    assert_close(results, 2 * [[*looped, *gradients(looped, inputs)]], rtol=1e-8, atol=1e-10)
+
+
 class Meddling(HiCEM):
     "Changes the features and the marks on their way, as the estimator's subclasses do."
 

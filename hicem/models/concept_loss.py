@@ -31,15 +31,15 @@ def _terms(
             weights[n, j], likelihoods[n, j] = weight, prob if present else one - prob
             grad[n, j] = zero if np.isnan(given) else weight * error / max(prob * (one - prob), least)
 
-# %% ../../nbs/api/models/concept_loss.ipynb #3b464240
+# %% ../../nbs/api/models/concept_loss.ipynb #c155c7b0
 class _ConceptLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *inputs: Tensor) -> Tensor:
         probs, labels, positive_weights = (np.ascontiguousarray(t.numpy(force=True)) for t in inputs)
         weights, likelihoods, ctx.grad = np.empty((3, *probs.shape), probs.dtype)
         _terms(probs, labels, positive_weights, weights, likelihoods, ctx.grad)
-        torch.from_numpy(likelihoods).log_()
-        return torch.from_numpy(np.asarray(-(weights * np.maximum(likelihoods, -100)).mean()))
+        logs = torch.from_numpy(likelihoods.ravel()).log_().clamp_(min=-100)
+        return logs.dot(torch.from_numpy(weights.ravel())) / -probs.size
 
     @staticmethod
     @once_differentiable

@@ -5,201 +5,248 @@
 # %% auto #0
 __all__ = ['fused_tree']
 
-# %% ../../nbs/api/models/fused.ipynb #7e195baf
-from collections.abc import Sequence
-from typing import Any
+# %% ../../nbs/api/models/fused.ipynb #5ab21646
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ..compiled import compiled, multiply
-from .tree_probs import TreeProbs, Wiring
+from ..compiled import compiled, decay, in_threads, inlined, multiply
+from .tree_probs import Wiring, tree_backward, tree_forward
 from ..storage import Array
 
-# %% ../../nbs/api/models/fused.ipynb #c9d1d01c
+# %% ../../nbs/api/models/fused.ipynb #f7073f08
 _LEAK = 0.01  # the slope of PyTorch's leaky ReLU
 
 
-@compiled
-def _descend(
-    wiring: Wiring, top: Array, weight: Array, bias: Array, scorer: Array, out: Array, logits: Array
-) -> None:
-    "Writes every side's preliminary embedding to `out`, and adds to its `logits`."
-    (sides, width, examples), leak = out.shape, out.dtype.type(_LEAK)
+class _Weights(NamedTuple):
+    "The tree's parameters, or their gradients."
+
+    scorer: Array  # (width + 1,): s, then its bias
+    bias: Array  # (sides, width)
+    links: Array  # (sides below the top level, width, width)
+
+# %% ../../nbs/api/models/fused.ipynb #f7657915
+@inlined
+def _descend(wiring: Wiring, weights: _Weights, top: Array, out: Array, scores: Array) -> None:
+    "Writes every side's preliminary embedding to `out`, and its `scores`."
+    (sides, width, examples), leak, one = out.shape, out.dtype.type(_LEAK), out.dtype.type(1)
     scratch = np.empty((width, examples), out.dtype)
     for side in range(sides):
-        source = wiring.owners[wiring.concepts[side]]
+        row, source = wiring.rows[side], wiring.owners[wiring.concepts[side]]
         if source >= 0:
-            multiply(weight[side - len(top)], out[source], scratch)
-        product = scratch if source >= 0 else top[side]
+            multiply(weights.links[row - len(top)], out[source], scratch)
+        product = scratch if source >= 0 else top[row]
+        for n in range(examples):
+            scores[side, n] = weights.scorer[width]
         for i in range(width):
-            shift, factor = bias[side, i], scorer[i]
+            shift, factor = weights.bias[row, i], weights.scorer[i]
             for n in range(examples):
                 value = product[i, n] + shift
                 value = value if value > 0 else leak * value
                 out[side, i, n] = value
-                logits[side, n] += factor * value
+                scores[side, n] += factor * value
+        for n in range(examples):
+            odds = decay(-abs(scores[side, n]))  # of the less likely answer, so it cannot overflow
+            scores[side, n] = (one if scores[side, n] > 0 else odds) / (one + odds)
 
-# %% ../../nbs/api/models/fused.ipynb #062ca13a
-@compiled
+# %% ../../nbs/api/models/fused.ipynb #5db8db33
+@inlined
 def _mix(places: Array, preliminary: Array, reach: Array, embeddings: Array) -> None:
-    "Adds to the top-level `embeddings`."
-    for side, place in enumerate(places):
-        if place >= 0:
-            for i in range(preliminary.shape[1]):
-                for n in range(preliminary.shape[2]):
-                    embeddings[place, i, n] += reach[side, n] * preliminary[side, i, n]
+    "Writes the part's top-level `embeddings`."
+    (sides, width, examples), begun = preliminary.shape, np.zeros(embeddings.shape[:2], np.bool_)
+    for side in range(sides):
+        place = places[side]
+        for i in range(width if place >= 0 else 0):
+            adding, begun[place, i] = begun[place, i], True
+            for n in range(examples):
+                term = reach[side, n] * preliminary[side, i, n]
+                embeddings[place, i, n] = embeddings[place, i, n] + term if adding else term
 
 
-@compiled
+@inlined
 def _mix_backward(places: Array, preliminary: Array, grad: Array, reach_grad: Array) -> None:
     "Adds to `reach_grad`, given the top-level embeddings' `grad`."
-    for side, place in enumerate(places):
-        if place >= 0:
-            for i in range(preliminary.shape[1]):
-                for n in range(preliminary.shape[2]):
-                    reach_grad[side, n] += preliminary[side, i, n] * grad[place, i, n]
+    sides, width, examples = preliminary.shape
+    for side in range(sides):
+        place = places[side]
+        for i in range(width if place >= 0 else 0):
+            for n in range(examples):
+                reach_grad[side, n] += preliminary[side, i, n] * grad[place, i, n]
 
-# %% ../../nbs/api/models/fused.ipynb #d7545766
-@compiled
+# %% ../../nbs/api/models/fused.ipynb #12aee572
+@inlined
 def _side_backward(
-    embedding: Array,
-    scorer: Array,
-    scale: Array,
-    grad: Array,
-    logit_grad: Array,
-    out: Array,
-    bias_grad: Array,
-    scorer_grad: Array,
+    embedding: Array, scorer: Array, logit_grad: Array, grad: Array, bias_grad: Array, scorer_grad: Array
 ) -> None:
-    "Writes the product's gradient to `out`, given that the embedding's is `scale * grad`."
+    "Turns the embedding's `grad` into the product's, writes `bias_grad`, and adds to `scorer_grad`."
     number = embedding.dtype.type
     for i in range(len(embedding)):
         factor, for_bias, for_scorer = scorer[i], number(0), number(0)
-        for n in range(len(scale)):
-            value, change = embedding[i, n], scale[n] * grad[i, n] + factor * logit_grad[n]
+        for n in range(len(logit_grad)):
+            value, change = embedding[i, n], grad[i, n] + factor * logit_grad[n]
             for_scorer += value * logit_grad[n]
             change = change if value > 0 else number(_LEAK) * change
             for_bias += change
-            out[i, n] = change
+            grad[i, n] = change
         bias_grad[i] = for_bias
         scorer_grad[i] += for_scorer
 
 
 @compiled
 def _transpose(matrix: Array, out: Array) -> None:
-    for i in range(matrix.shape[0]):
-        for j in range(matrix.shape[1]):
+    for j in range(matrix.shape[1]):
+        for i in range(matrix.shape[0]):
             out[j, i] = matrix[i, j]
 
-# %% ../../nbs/api/models/fused.ipynb #82317221
-@compiled
+# %% ../../nbs/api/models/fused.ipynb #3c8dd2c8
+@inlined
 def _descend_backward(
-    wiring: Wiring, inputs: Any, reach: Array, grad: Array, logit_grad: Array, out: Any
+    wiring: Wiring, weights: _Weights, saved: Any, grads: Any, top_grad: Array, out: _Weights
 ) -> None:
-    (preliminary, weight, scorer), (top_grad, weight_grad, bias_grad, scorer_grad) = inputs, out
-    (sides, width, examples), dtype = preliminary.shape, preliminary.dtype
-    scratch, share, ones = (
-        np.empty((width, examples), dtype),
-        np.empty((width, examples), dtype),
-        np.ones(examples, dtype),
-    )
-    source_t, weight_t = np.empty((examples, width), dtype), np.empty((width, width), dtype)
-    collected, started, last_source = np.empty_like(preliminary), np.zeros(sides, np.bool_), -1
+    (preliminary, reach), (grad, logit_grad) = saved, grads
+    (sides, width, examples), dtype, last_source = preliminary.shape, preliminary.dtype, -1
+    scratch, share = np.empty((width, examples), dtype), np.empty((width, examples), dtype)
+    source_t, link_t = np.empty((examples, width), dtype), np.empty((width, width), dtype)
+    collected = np.zeros((max(wiring.owners) + 1, width, examples), dtype)  # for the sides with children
     for side in range(sides - 1, -1, -1):
-        place, source = wiring.places[side], wiring.owners[wiring.concepts[side]]
-        scale, arriving = (reach[side], grad[place]) if place >= 0 else (ones, collected[side])
-        change = scratch if source >= 0 else top_grad[side]
-        _side_backward(
-            preliminary[side], scorer, scale, arriving, logit_grad[side], change, bias_grad[side], scorer_grad
-        )
+        row, place, source = wiring.rows[side], wiring.places[side], wiring.owners[wiring.concepts[side]]
+        change = scratch if source >= 0 else top_grad[row]
+        for i in range(width):
+            for n in range(examples):
+                change[i, n] = reach[side, n] * grad[place, i, n] if place >= 0 else collected[side, i, n]
+        _side_backward(preliminary[side], weights.scorer, logit_grad[side], change, out.bias[row], out.scorer)
         if source < 0:
             continue
         if source != last_source:
             _transpose(preliminary[source], source_t)
-        multiply(change, source_t, weight_grad[side - len(top_grad)])
-        _transpose(weight[side - len(top_grad)], weight_t)
-        multiply(weight_t, change, share if started[source] else collected[source])
-        if started[source]:
-            for i in range(width):
-                for n in range(examples):
-                    collected[source, i, n] += share[i, n]
-        started[source], last_source = True, source
+        link, last_source = row - len(top_grad), source
+        _transpose(weights.links[link], link_t)
+        multiply(change, source_t, out.links[link])
+        multiply(link_t, change, share)
+        for i in range(width):
+            for n in range(examples):
+                collected[source, i, n] += share[i, n]
 
-# %% ../../nbs/api/models/fused.ipynb #a408cd72
-def _arrays(*tensors: Tensor) -> list[Array]:
-    return [np.ascontiguousarray(tensor.numpy(force=True)) for tensor in tensors]
+# %% ../../nbs/api/models/fused.ipynb #fcaab852
+@compiled
+def _take_columns(matrix: Array, columns: Array) -> Array:
+    "`matrix[:, columns].T`."
+    out = np.empty((len(columns), len(matrix)), matrix.dtype)
+    for n in range(len(matrix)):
+        for j in range(len(columns)):
+            out[j, n] = matrix[n, columns[j]]
+    return out
 
 
-def _stacked(arrays: Sequence[Array], *shape: int) -> Array:
-    "The levels' weights or biases as one array, with a row for each side."
-    return np.concatenate([array.reshape(-1, *shape) for array in arrays])
+@compiled
+def _forward(wiring: Wiring, weights: _Weights, sharpness: Any, top: Array, marks: Array, out: Any) -> Any:
+    "Writes a part's probabilities and embeddings to `out`, and returns what `_backward` needs."
+    sides, (_, width, examples), (probs, embeddings) = len(wiring.rows), top.shape, out
+    preliminary, scores = (
+        np.empty((sides, width, examples), top.dtype),
+        np.empty((sides, examples), top.dtype),
+    )
+    _descend(wiring, weights, top, preliminary, scores)
+    own, used, reach = tree_forward(wiring, scores, _take_columns(marks, wiring.columns), sharpness)
+    _mix(wiring.places, preliminary, reach, embeddings)
+    for n in range(examples):
+        for j in range(len(wiring.columns)):
+            probs[n, wiring.columns[j]] = own.probs[j, n]
+    return preliminary, scores, own, used, reach
+
+# %% ../../nbs/api/models/fused.ipynb #72801d00
+@compiled
+def _backward(
+    wiring: Wiring, weights: _Weights, saved: Any, grads: Any, top_grad: Array, out: _Weights
+) -> None:
+    "From the outputs' `grads`, writes a part's rows of `top_grad` and `out`, and adds to `out.scorer`."
+    (preliminary, scores, own, used, reach), (probs_grad, grad) = saved, grads
+    number, reach_grad = grad.dtype.type, np.zeros(scores.shape, grad.dtype)
+    _mix_backward(wiring.places, preliminary, grad, reach_grad)
+    logit_grad = tree_backward(
+        wiring, own, used, reach, _take_columns(probs_grad, wiring.columns), reach_grad
+    )
+    for side in range(len(scores)):
+        for_bias = number(0)
+        for n in range(scores.shape[1]):
+            logit_grad[side, n] *= scores[side, n] * (number(1) - scores[side, n])
+            for_bias += logit_grad[side, n]
+        out.scorer[-1] += for_bias
+    _descend_backward(wiring, weights, (preliminary, reach), (grad, logit_grad), top_grad, out)
+
+# %% ../../nbs/api/models/fused.ipynb #6ce53065
+def _arrays(*tensors: Tensor) -> tuple[Array, ...]:
+    return tuple(np.ascontiguousarray(tensor.detach().numpy()) for tensor in tensors)
 
 
-def _unstacked(stacked: Array, like: Sequence[Tensor]) -> list[Tensor]:
-    parts = np.split(stacked.ravel(), np.cumsum([tensor.numel() for tensor in like], dtype=int))
-    return [torch.from_numpy(part.reshape(tensor.shape)) for part, tensor in zip(parts, like, strict=False)]
+def _gather(parameters: Sequence[Tensor], sides: int, top_sides: int) -> _Weights:
+    "The parameters with a row for each side. Sizes that do not fit are an error."
+    width, flat = parameters[0].numel(), np.concatenate(_arrays(*parameters), axis=None)
+    end = 1 + (sides + 1) * width
+    bias, links = flat[width + 1 : end], flat[end:]
+    return _Weights(
+        flat[: width + 1], bias.reshape(sides, width), links.reshape(sides - top_sides, width, width)
+    )
 
-# %% ../../nbs/api/models/fused.ipynb #f1cfdd7d
+
+def _scatter(weights: _Weights, shapes: Sequence[torch.Size]) -> Iterator[Tensor]:
+    "The inverse of `_gather`."
+    flat = np.concatenate(weights, axis=None)
+    for shape in shapes:
+        yield torch.from_numpy(flat[: shape.numel()].reshape(shape))
+        flat = flat[shape.numel() :]
+
+# %% ../../nbs/api/models/fused.ipynb #6ab5ff93
 class _Tree(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, wiring: Wiring, sharpness: float, marks: Tensor | None, *inputs: Tensor
+        ctx: Any, parts: Sequence[Wiring], sharpness: float, *inputs: Tensor
     ) -> tuple[Tensor, Tensor]:
-        top, scorer, scorer_bias, *layers = _arrays(*inputs)
-        width, examples, sides = scorer.size, top.shape[1], len(wiring.concepts)
-        top, scorer = top.reshape(len(top) // width, width, examples), scorer.ravel()
-        weight, bias = _stacked(layers[1::2] or [scorer[:0]], width, width), _stacked(layers[::2], width)
-        preliminary = inputs[0].new_empty(sides, width, examples).numpy()  # PyTorch aligns what it allocates
-        scores = np.full((sides, examples), scorer_bias[0])
-        _descend(wiring, top, weight, bias, scorer, preliminary, scores)
-        torch.from_numpy(scores).sigmoid_()
-        tree = TreeProbs(wiring, scores, None if marks is None else _arrays(marks.T)[0], sharpness)
-        embeddings = inputs[0].new_zeros(len(top) // 2, width, examples)
-        _mix(wiring.places, preliminary, tree.reach, embeddings.numpy())
-        ctx.state = wiring, tree, scores, preliminary, weight, scorer.copy(), inputs[3:]
-        return torch.from_numpy(tree.probs.T.copy()), embeddings
+        (marks, top), parameters, width = _arrays(*inputs[:2]), inputs[2:], inputs[2].numel()
+        top = top.reshape(len(top) // width, width, len(marks))
+        weights = _gather(parameters, sum(len(part.rows) for part in parts), len(top))
+        probs, embeddings = (
+            inputs[1].new_empty(marks.shape),
+            inputs[1].new_empty(len(top) // 2, *top.shape[1:]),
+        )
+        arguments = weights, top.dtype.type(sharpness), top, marks, (probs.numpy(), embeddings.numpy())
+        ctx.saved = in_threads(lambda part: _forward(part, *arguments), parts)
+        ctx.state = parts, weights, [tensor.shape for tensor in inputs[1:]]
+        return probs, embeddings
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, probs_grad: Tensor, embeddings_grad: Tensor) -> tuple[Tensor | None, ...]:
-        wiring, tree, scores, preliminary, weight, scorer, layers = ctx.state
-        (own_grad, grad), reach_grad = _arrays(probs_grad.T, embeddings_grad), np.zeros_like(scores)
-        _mix_backward(wiring.places, preliminary, grad, reach_grad)
-        logit_grad = tree.backward(own_grad, reach_grad) * scores * (1 - scores)
-        top_grad = embeddings_grad.new_empty(2 * len(grad), *grad.shape[1:])
-        weight_grad, bias_grad, scorer_grad = (
-            np.empty_like(weight),
-            np.empty_like(scores, shape=preliminary.shape[:2]),
-            np.zeros_like(scorer),
-        )
-        out = top_grad.numpy(), weight_grad, bias_grad, scorer_grad
-        _descend_backward(wiring, (preliminary, weight, scorer), tree.reach, grad, logit_grad, out)
-        layer_grads = list(layers)
-        layer_grads[::2], layer_grads[1::2] = (
-            _unstacked(bias_grad, layers[::2]),
-            _unstacked(weight_grad, layers[1::2]),
-        )
-        scorer_grads = map(torch.from_numpy, (scorer_grad[None], logit_grad.sum(keepdims=True)[0]))
-        return None, None, None, top_grad.flatten(0, 1), *scorer_grads, *layer_grads
+    def backward(ctx: Any, *output_grads: Tensor) -> tuple[Tensor | None, ...]:
+        (parts, weights, (top_shape, *shapes)), grads = ctx.state, _arrays(*output_grads)
+        top_grad, bias, links = output_grads[0].new_empty(top_shape), *map(np.empty_like, weights[1:])
+        by_side = top_grad.numpy().reshape(2 * len(grads[1]), *grads[1].shape[1:])
 
-# %% ../../nbs/api/models/fused.ipynb #a61ea18d
+        def work(n: int) -> Array:
+            out = _Weights(np.zeros_like(weights.scorer), bias, links)
+            _backward(parts[n], weights, ctx.saved[n], grads, by_side, out)
+            return out.scorer
+
+        scorer = reduce(np.add, in_threads(work, range(len(parts))))
+        return None, None, None, top_grad, *_scatter(_Weights(scorer, bias, links), shapes)
+
+# %% ../../nbs/api/models/fused.ipynb #429549ea
 def fused_tree(
-    wiring: Wiring,
+    parts: Sequence[Wiring],
     top: Tensor,  # (top-level sides * width, examples): the generators' product, without their bias
     marks: Tensor | None,  # (examples or 1, concepts)
     sharpness: float,  # of the soft maximum
-    parameters: Sequence[
-        Tensor
-    ],  # the scorer's weight and bias, the top level's bias, each link's weight and bias
+    parameters: Sequence[Tensor],  # the scorer's weight and bias, each level's bias, then each link's weight
 ) -> tuple[Tensor, Tensor]:
     "The model's own (examples, concepts) probabilities, and the (examples, top level, width) embeddings."
     # The loops check no bounds, so the shapes that a caller could get wrong are checked here.
     if top.shape[:-1] != parameters[2].shape:
         raise ValueError(f"top must have shape ({len(parameters[2])}, examples), not {tuple(top.shape)}.")
-    if marks is not None:
-        marks = marks.to(top).expand(top.shape[1], len(wiring.owners))
-    probs, embeddings = _Tree.apply(wiring, sharpness, marks, top, *parameters)
+    marks = torch.tensor(torch.nan) if marks is None else marks
+    marks = marks.to(top).expand(top.shape[1], sum(len(part.columns) for part in parts))
+    probs, embeddings = _Tree.apply(parts, sharpness, marks, top, *parameters)
     return probs, embeddings.permute(2, 0, 1)

@@ -150,7 +150,7 @@ class _Join(nn.Module):
             negative = (self.negatives @ negative.flatten(1)).view_as(positive)
         return torch.lerp(negative, positive, probs[:, None])
 
-# %% ../../nbs/01_hicem.ipynb #2013a2ad
+# %% ../../nbs/01_hicem.ipynb #ed41945d
 class HiCEM(ConceptModel):
     "A hierarchical concept embedding model."
 
@@ -175,7 +175,8 @@ class HiCEM(ConceptModel):
         self._joins = [_Join(level, own) for level, own in zip(hierarchy.levels, sides, strict=True)]
         # The typed lists above are for use; these register their tensors.
         self.links, self.joins = nn.ModuleList(self._links), nn.ModuleList(self._joins)
-        self._wiring = wire(hierarchy, [side for level in sides for side in level])
+        self._parts = wire(hierarchy, [side for level in sides for side in level])
+
     def encode(self, features: Tensor) -> list[Tensor]:
         if self._fusing and self.fuses and suits_loops(features):
             return [self.generators.weight @ features.T]
@@ -198,8 +199,8 @@ class HiCEM(ConceptModel):
 
     def _decide_fused(self, top: Tensor, marks: Tensor | None) -> Prediction:
         parameters = [self.scorer.weight, self.scorer.bias, self.generators.bias]
-        parameters += [tensor for link in self._links for tensor in (link.weight, link.bias)]
-        probs, embeddings = fused_tree(self._wiring, top, marks, SHARPNESS, parameters)
+        parameters += [link.bias for link in self._links] + [link.weight for link in self._links]
+        probs, embeddings = fused_tree(self._parts, top, marks, SHARPNESS, parameters)
         return Prediction(self.head(embeddings.flatten(1)), probs, embeddings)
 
     def decide(self, encoded: list[Tensor], marks: Tensor | None = None) -> Prediction:

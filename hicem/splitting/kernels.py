@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['scan_rows', 'sum_rows']
 
-# %% ../../nbs/api/splitting/kernels.ipynb #84493c4c
+# %% ../../nbs/api/splitting/kernels.ipynb #965ac73c
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,22 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..compiled import LANES, bits_above, compiled, load, multiply, multiply_add, repeated, store, total
+from hicem.compiled import (
+    LANES,
+    bits_above,
+    compiled,
+    in_threads,
+    load,
+    multiply,
+    multiply_add,
+    repeated,
+    store,
+    total,
+)
 from .tiles import Problem, Sums, add_up
 from ..storage import Array
 
-# %% ../../nbs/api/splitting/kernels.ipynb #3db38e64
+# %% ../../nbs/api/splitting/kernels.ipynb #ff8ccffb
 @compiled
 def _choose(values: Array, cutoff: Any, out: Array) -> Array:
     "The positions above `cutoff`, in order, written to `out`."
@@ -30,7 +40,7 @@ def _choose(values: Array, cutoff: Any, out: Array) -> Array:
         for offset in range(0, 64, LANES):
             bits |= bits_above(load(values, (start + offset,)), repeated(cutoff)) << np.uint64(offset)
         while bits:
-            out[count] = start + np.int64(trailing_zeros(bits))
+            out[count] = start + np.int64(trailing_zeros(bits))  # type: ignore[call-arg]
             bits &= bits - np.uint64(1)  # clears the lowest
             count += 1
     for j in range(whole, len(values)):
@@ -105,24 +115,19 @@ def _scan(centred: Array, encoder: Array, floor: Any) -> tuple[Array, Array]:
             count += 1
     return found[:count], maxima
 
-# %% ../../nbs/api/splitting/kernels.ipynb #f4b0a258
+# %% ../../nbs/api/splitting/kernels.ipynb #2fdf5689
 def _blocks(rows: Tensor) -> list[Array]:
-    "At most 1,280 rows each, and of even length so that threads finish together."
+    "At most 1,280 rows each, and of equal length so that threads finish together."
     return [block.numpy() for block in rows.contiguous().tensor_split(max(1, -(-len(rows) // 1280)))]
 
 
-def _in_threads(work: Callable[[Array], Any], blocks: list[Array]) -> Iterator[Any]:
-    "`work` on each block of rows, in order, with one round of threads in flight at a time."
+def _in_rounds(work: Callable[[Array], Any], blocks: list[Array]) -> Iterator[Any]:
+    "`work` on each block of rows, in order, with one block for each thread in flight at a time."
     threads = torch.get_num_threads()
-    if min(threads, len(blocks)) <= 1:
-        yield from map(work, blocks)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(blocks), threads):
-            # The whole round first: the caller's PyTorch threads would compete with it.
-            yield from list(pool.map(work, blocks[start : start + threads]))
+    for start in range(0, len(blocks), threads):
+        yield from in_threads(work, blocks[start : start + threads])
 
-# %% ../../nbs/api/splitting/kernels.ipynb #0fa7f975
+# %% ../../nbs/api/splitting/kernels.ipynb #72a11d3b
 def scan_rows(
     centred: Tensor, encoder: Tensor, floor: Callable[[], float]
 ) -> Iterator[tuple[Tensor, Tensor]]:
@@ -138,7 +143,7 @@ def scan_rows(
     while len(centred) and not floor():
         yield work(centred[:few].contiguous().numpy())
         centred = centred[few:]
-    yield from _in_threads(work, _blocks(centred))
+    yield from _in_rounds(work, _blocks(centred))
 
 # %% ../../nbs/api/splitting/kernels.ipynb #1c58f6da
 @compiled
@@ -220,7 +225,7 @@ def _sum(
             reconstruction_grad[i] += grad[i]
     return squares
 
-# %% ../../nbs/api/splitting/kernels.ipynb #520678ec
+# %% ../../nbs/api/splitting/kernels.ipynb #b25b5be3
 def sum_rows(problem: Problem) -> Sums:
     "The second pass, row by row."
     size, width = problem.decoder.shape
@@ -247,4 +252,4 @@ def sum_rows(problem: Problem) -> Sums:
             reconstruction[:width].to(padded),
         )
 
-    return add_up(_in_threads(work, _blocks(padded)))
+    return add_up(_in_rounds(work, _blocks(padded)))
