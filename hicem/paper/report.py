@@ -65,7 +65,7 @@ def _shared_kernel() -> Iterator[Any]:
             if kernel.has_kernel:
                 run_sync(kernel.shutdown_kernel)(now=True)
 
-# %% ../../nbs/api/paper/report.ipynb #3148254c
+# %% ../../nbs/api/paper/report.ipynb #b0980eab
 def run_results_notebooks(
     records_dir: Path,
     figures_dir: Path,  # receives the tables and figures
@@ -76,6 +76,7 @@ def run_results_notebooks(
 
     source, shown = project_root() / "nbs" / "results", []
     notebooks = [*sorted(source.glob("table*.ipynb")), *sorted(source.glob("figure*.ipynb"))]
+    notebooks.append(source / "verdicts.ipynb")
     parameters = {"records_dir": str(records_dir.resolve()), "figures_dir": str(figures_dir.resolve())}
     notebooks_dir.mkdir(parents=True, exist_ok=True)
     with _shared_kernel() as kernel:

@@ -1,0 +1,53 @@
+"The map of the paper's tables and figures is complete, and true."
+
+import json
+
+import pytest
+
+from hicem.paper.contents import CONTENTS
+from hicem.paper.illustrations import save_illustrations
+from hicem.paper.names import project_root
+from hicem.paper.records import load_results
+
+ROOT = project_root()
+NBS = ROOT / "nbs"
+
+
+def files_of(notebook):
+    return {name for item in CONTENTS if item.notebook == notebook for name in item.files}
+
+
+def numbered(folder):
+    "The names in `folder` that are exactly those of one of the paper's tables or figures."
+    return {path.name for kind in ("table", "figure") for path in folder.glob(f"{kind}_[0-9][0-9].*")}
+
+
+def test_it_lists_fourteen_tables_and_fourteen_figures_with_their_pages():
+    expected = [(kind, number) for kind in ("Table", "Figure") for number in range(1, 15)]
+    assert [(item.kind, item.number) for item in CONTENTS] == expected
+    assert [item.page for item in CONTENTS if not (NBS / item.page).is_file()] == []
+
+
+def test_every_file_is_published():
+    assert numbered(ROOT / "figures") == {name for item in CONTENTS for name in item.files}
+
+
+@pytest.mark.parametrize("notebook", sorted({item.notebook for item in CONTENTS} - {"05_tables.ipynb"}))
+def test_a_results_notebook_rebuilds_its_files_from_the_published_records(notebook, tmp_path):
+    namespace = {}
+    for cell in json.loads((NBS / notebook).read_text("utf-8"))["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), namespace)
+        if "parameters" in cell["metadata"].get("tags", []):
+            namespace["figures_dir"] = str(tmp_path)
+    assert numbered(tmp_path) == files_of(notebook)
+    published = {path.name: ROOT / "figures" / path.name for path in tmp_path.glob("*.md")}
+    assert [
+        name for name, path in published.items() if path.read_bytes() != (tmp_path / name).read_bytes()
+    ] == []
+
+
+def test_the_last_chapter_saves_the_other_figures(tmp_path):
+    assert "save_illustrations(" in (NBS / "05_tables.ipynb").read_text("utf-8")
+    save_illustrations(load_results(ROOT / "data" / "results"), None, tmp_path)
+    assert numbered(tmp_path) == files_of("05_tables.ipynb")
