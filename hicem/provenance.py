@@ -46,7 +46,7 @@ def _read_module(module: str) -> tuple[str, frozenset[str]]:
     names = {name for node in ast.walk(tree) for name in _imported_modules(node, spec.parent)}
     return fingerprint(ast.dump(tree)), frozenset(name for name in names if name.startswith("hicem."))
 
-# %% ../nbs/api/provenance.ipynb #d7780370
+# %% ../nbs/api/provenance.ipynb #284b8a1a
 _PLUMBING = {"hicem.downloads", "hicem.progress", "hicem.provenance", "hicem.storage"}
 
 
@@ -62,7 +62,10 @@ def code_fingerprint(*modules: str, follow_imports: bool = True) -> str:
     return fingerprint(digests)
 
 
+_installed = cache(version)  # every key asks, and each answer parses a file
+
+
 def library_versions() -> dict[str, str]:
     "The versions of Python and of the libraries that compute results."
     libraries = ["hicem", "numpy", "pillow", "scikit-learn", "scipy", "timm", "torch"]
-    return {"python": platform.python_version()} | {name: version(name) for name in libraries}
+    return {"python": platform.python_version()} | {name: _installed(name) for name in libraries}

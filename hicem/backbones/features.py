@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['SHARD_SIZE', 'features_key', 'shard_paths', 'feature_shards', 'cached_features']
 
-# %% ../../nbs/api/backbones/features.ipynb #6592047f
+# %% ../../nbs/api/backbones/features.ipynb #4c65cc7e
 import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,7 @@ def features_key(images: Images, backbone: Backbone, device: torch.device) -> st
     code = _SAME_ENCODING.get(code, code)
     return fingerprint(images.identity, len(images), backbone.identity, device.type, code, library_versions())
 
-# %% ../../nbs/api/backbones/features.ipynb #4585e985
+# %% ../../nbs/api/backbones/features.ipynb #1138ab33
 def shard_paths(images: Images, backbone: Backbone, folder: Path, device: torch.device) -> list[Path]:
     "The files that hold these features once they are cached."
     key = features_key(images, backbone, device)
@@ -53,9 +54,9 @@ def feature_shards(
     def encode(rows: range) -> dict[str, Array]:
         batches = []
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            for start in range(0, len(rows), _BATCH_SIZE):
-                pixels = pool.map(lambda row: preprocessing.pixels(images[row]), rows[start:][:_BATCH_SIZE])
-                batches.append(encode_pixels(network(), preprocessing, list(pixels), device))
+            pixels = pool.map(lambda row: preprocessing.pixels(images[row]), rows)
+            while batch := list(islice(pixels, _BATCH_SIZE)):
+                batches.append(encode_pixels(network(), preprocessing, batch, device))
         return {"features": np.concatenate(batches)}
 
     for number in numbers:
