@@ -105,7 +105,7 @@ def decay(x: Any) -> Any:
         series = np.float32(1) + series * r * np.float32(1 / order)
     return series * np.int32((np.int32(k) + 127) << 23).view(np.float32)
 
-# %% ../nbs/api/compiled.ipynb #24e4c2c5
+# %% ../nbs/api/compiled.ipynb #e79e2017
 LANES = 16
 
 
@@ -118,7 +118,8 @@ class _Lanes(types.Type):
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: _Lanes) -> None:
-        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), LANES))
+        vector = ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), LANES)
+        super().__init__(manager, lanes, vector)  # type: ignore[no-untyped-call]
 
 
 def _operation(define: Callable[..., Any]) -> Callable[..., Any]:

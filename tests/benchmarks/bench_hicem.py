@@ -6,7 +6,7 @@ from harness import Result, median_seconds, milliseconds
 from hicem.hierarchy import Concept, Hierarchy
 from hicem.models.hicem import HiCEM, as_loop
 from hicem.runtime import seeded
-from hicem.training import Examples, Learner, TrainingSettings
+from hicem.training import Examples, LeanAdam, Learner, TrainingSettings
 
 BATCH_SIZE, N_FEATURES, N_CLASSES = 256, 768, 200
 HIERARCHY = Hierarchy(Concept(f"parent {n}", ["1", "2", "3"]) for n in range(32))
@@ -44,14 +44,15 @@ def floor_step(model, features):
         (top, features),
     ]
     products = [left @ right for left, right in factors]
-    for parameter in model.parameters():
-        parameter.grad = torch.randn_like(parameter)
-    optimiser = torch.optim.Adam(model.parameters(), fused=True)
+    grads = {weight: torch.randn_like(weight) for weight in model.parameters()}
+    optimiser = LeanAdam(list(grads), TrainingSettings().learning_rate)
 
     def step():
         for (left, right), product in zip(factors, products, strict=True):
             torch.mm(left, right, out=product)
-        optimiser.step()
+        for weight, grad in grads.items():
+            weight.grad = grad
+        optimiser.update()
 
     return step
 
