@@ -135,7 +135,7 @@ quarto:
 # deleted pages, and results from older records.
 site: quarto $(INSTALLED)
 	rm -rf _proc
-	$(BIN)/python -c 'from nbdev.serve import proc_nbs; proc_nbs()'
+	$(BIN)/python -c 'from nbdev.serve import proc_nbs; proc_nbs(symlinks=True)'
 	QUARTO_PYTHON="$$PWD/$(BIN)/python" quarto render _proc
 	rm -rf _docs && mv _proc/_docs _docs
 	@echo "To read it: python3 -m http.server --bind 127.0.0.1 --directory _docs" >&2

@@ -5,6 +5,7 @@ project:
     - "**/*.ipynb"
   resources:
     - site/fonts/*
+    - figures/**
     - playground/**
 
 website:
@@ -105,7 +106,7 @@ format:
   html:
     theme: [default, site/theme.scss]
     css: site/fonts.css
-    filters: [site/tables.lua]
+    filters: [site/tables.lua, site/text.lua]
     highlight-style: a11y
     # MathML needs no script, and so no CDN.
     html-math-method: mathml

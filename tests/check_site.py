@@ -107,14 +107,20 @@ def file_faults(root: Path) -> list[str]:
     return [f"{path.relative_to(root).as_posix()} {fault}" for path, fault in faults]
 
 
-class QuietHandler(SimpleHTTPRequestHandler):
+class Handler(SimpleHTTPRequestHandler):
+    def end_headers(self) -> None:
+        # The browser then refuses every request to another origin, and logs an error.
+        self.send_header("Content-Security-Policy", "default-src 'self' data: 'unsafe-inline' 'unsafe-eval'")
+        self.send_header("Cache-Control", "max-age=3600")
+        super().end_headers()
+
     def log_message(self, *arguments: object) -> None:
         "Leave the requests unlogged."
 
 
 @contextmanager
 def served(folder: Path) -> Iterator[str]:
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietHandler, directory=str(folder))) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=str(folder))) as server:
         threading.Thread(target=server.serve_forever).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/"
@@ -123,19 +129,13 @@ def served(folder: Path) -> Iterator[str]:
 
 
 @contextmanager
-def watched_tab(address: str, faults: list[str]) -> Iterator[Page]:
-    "A tab that can reach nothing but `address`, and adds whatever goes wrong to `faults`."
-
-    def refuse(route):
-        faults.append(f"requests {route.request.url} from outside")
-        route.abort()
-
+def watched_tab(faults: list[str]) -> Iterator[Page]:
+    "A tab that adds whatever goes wrong in it to `faults`."
     if not (chromium := find_chromium()):
         sys.exit("Checking the site needs chromium on PATH.")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
         tab = browser.new_page()
         tab.set_default_timeout(120_000)  # a busy machine is no fault
-        tab.route(re.compile(f"^(?!{re.escape(address)})"), refuse)
         tab.on("pageerror", lambda error: faults.append(f"throws {error.message}"))
         tab.on("console", lambda line: faults.append(f"logs {line.text}") if line.type == "error" else None)
         yield tab
@@ -154,7 +154,7 @@ def browser_faults(root: Path) -> list[str]:
     "What goes wrong when each page is opened in Chromium."
     faults, seen = [], []
     pages = [path.relative_to(root).as_posix() for path in sorted((root / "_docs").rglob("*.html"))]
-    with served(root) as address, watched_tab(f"{address}_docs/", seen) as tab:
+    with served(root) as address, watched_tab(seen) as tab:
         for page in progress(pages, "Opening the pages", unit="page"):
             tab.goto(address + page)
             seen += screen_faults(tab)
@@ -166,7 +166,7 @@ def browser_faults(root: Path) -> list[str]:
 def search_faults(root: Path, words: str, page: str) -> list[str]:
     "Whether typing `words` into the site's search leads to `page`."
     faults = []
-    with served(root) as address, watched_tab(f"{address}_docs/", faults) as tab:
+    with served(root) as address, watched_tab(faults) as tab:
         tab.goto(f"{address}_docs/index.html")
         tab.locator("#quarto-search button").click()
         tab.locator(".aa-Input").fill(words)

@@ -82,8 +82,8 @@ def test_faults_that_only_a_browser_sees(tmp_path):
     assert {
         "_docs/a.html is wider than a phone",
         "_docs/b.html throws a fit",
-        f"_docs/c.html requests {elsewhere}a.png from outside",
         "_docs/d.html has an image that cannot be shown",
     } <= set(found)
+    assert any(f"{elsewhere}a.png" in fault and "Content Security Policy" in fault for fault in found)
     assert {fault.split()[0] for fault in found} == set(faulty)
     assert "_docs/a.html is wider than a desktop" not in found

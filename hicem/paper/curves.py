@@ -69,7 +69,7 @@ def _panel(axes: Axes, results: Results, dataset: str, kind: str, rows: Sequence
     axes.set(xlabel=f"{kind.capitalize()} concepts corrected", ylabel="Change in accuracy (points)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=7))
 
-# %% ../../nbs/api/paper/curves.ipynb #b412f438
+# %% ../../nbs/api/paper/curves.ipynb #47fc8e6d
 def _panels(datasets: Sequence[str], *kinds: str) -> list[tuple[str, str]]:
     return [(dataset, kind) for dataset in datasets for kind in kinds]
 
@@ -96,7 +96,7 @@ def curves_figure(results: Results, number: int) -> Figure:
     n_columns = min(len(panels) + 1, 3)
     n_rows = len(panels) // n_columns + 1
     figure = new_figure(3.3 * n_columns, 2.7 * n_rows)
-    *plots, key = figure.subplots(n_rows, n_columns, squeeze=False).flat
+    *plots, key = figure.subplots(n_rows, n_columns, squeeze=False, gridspec_kw={"hspace": 0.08}).flat
     for axes, (dataset, kind) in zip(plots, panels, strict=True):
         _panel(axes, results, dataset, kind, rows)
     lines = {line.get_label(): line for axes in plots for line in axes.get_legend_handles_labels()[0]}

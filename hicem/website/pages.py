@@ -34,7 +34,7 @@ def _rewrite(cell: Any, markdown: str) -> None:
     cell.clear()
     cell.update(_markdown_cell(markdown))
 
-# %% ../../nbs/api/website/pages.ipynb #45cef354
+# %% ../../nbs/api/website/pages.ipynb #66363656
 def _show_module(notebook: Any, module: str, is_chapter: bool) -> None:
     imports, entries = [], []
     for cell in _code_cells(notebook):
@@ -47,7 +47,7 @@ def _show_module(notebook: Any, module: str, is_chapter: bool) -> None:
             anchors = "".join(f'<a id="api-{name}"></a>' for name in defined)
             _rewrite(cell, f"::: exported\n{code_block(anchors, '{=html}')}\n{code_block(cell.source)}\n:::")
         elif is_chapter and re.fullmatch(r"\w+_diagram\(\)", cell.source):
-            cell.source = f"#| echo: false\n{cell.source}"
+            cell.source = f"#| echo: false\n#| classes: wide\n{cell.source}"
     name = f"hicem.{module}".removesuffix(".__init__")
     names = _markdown_cell("::: names", f"The code with a blue edge is `{name}`.", "\n".join(entries), ":::")
     notebook.cells.insert(len(notebook.cells) if is_chapter else 1, names)

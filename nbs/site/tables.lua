@@ -1,6 +1,14 @@
 -- Sets Markdown tables for the web: columns as wide as their text needs, numbers on one line,
 -- "[1]" as a footnote mark, and a frame that scrolls where the screen is too narrow.
 
+local OUTCOMES = {
+  ["^holds$"] = "passed",
+  ["^does not hold$"] = "failed",
+  ["^FAIL "] = "failed",
+  ["^not run"] = "absent",
+  ["^not tested here$"] = "absent",
+}
+
 local function footnote_mark(word)
   local number = word.text:match("^%[(%d+)%]$")
   return number and pandoc.Superscript(number)
@@ -17,8 +25,11 @@ local function set_row(row)
     end
     if text == "reported" then
       row.classes:insert("reported")
-    elseif text:match("^not run") then
-      cell.classes:insert("absent")
+    end
+    for pattern, class in pairs(OUTCOMES) do
+      if text:match(pattern) then
+        cell.classes:insert(class)
+      end
     end
   end
 end
@@ -32,7 +43,8 @@ local function set_table(tbl)
       set_row(row)
     end
   end
-  return pandoc.Div(tbl, { class = "table-frame" })
+  local is_tall = tbl.bodies[1] and #tbl.bodies[1].body > 40
+  return pandoc.Div(tbl, { class = is_tall and "table-frame tall" or "table-frame" })
 end
 
 -- In a computed table, a first cell that is blank or repeats the one above continues it.
