@@ -19,7 +19,7 @@ from .records import Results
 from .style import PALETTE, new_figure, paper_style
 from .tables import reported_numbers
 
-# %% ../../nbs/api/paper/overview.ipynb #b47eb09b
+# %% ../../nbs/api/paper/overview.ipynb #f2780fb6
 _Series = dict[str, list[float]]
 _OURS = {"marker": "o", "color": PALETTE["blue"]}
 _RIVAL = {"marker": "s", "color": PALETTE["orange"]}
@@ -40,7 +40,7 @@ def _dots(label: str, series: Mapping[str, tuple[_Series, dict[str, Any]]], zero
     for offset, (name, (values, look)) in enumerate(series.items()):
         shown = [dataset for dataset in datasets if dataset in values]
         rows = [datasets.index(dataset) + 0.22 * (offset - (len(series) - 1) / 2) for dataset in shown]
-        low, mean, high = ([of(values[dataset]) for dataset in shown] for of in (min, np.mean, max))
+        low, mean, high = ([float(of(values[key])) for key in shown] for of in (min, np.mean, max))
         axes.hlines(rows, low, high, color=look["color"])
         axes.plot(mean, rows, linestyle="", markersize=4.5, label=name, **look)
     for row in range(0, len(datasets), 2):
