@@ -6,10 +6,10 @@
 __all__ = ['TOLERANCE', 'Scaling', 'fit_scaling', 'hold_out', 'training_settings', 'Trainer', 'TrainingHiCEM', 'DropoutHiCEM',
            'BorrowingHiCEM', 'BorrowingDropoutHiCEM', 'fit_hicem', 'grow_tree']
 
-# %% ../../nbs/api/estimator/fitting.ipynb #cba08e11
+# %% ../../nbs/api/estimator/fitting.ipynb #b893219e
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -63,7 +63,7 @@ def training_settings(
     batch_size = min(256, max(16, n_rows // 8))
     return TrainingSettings(max_epochs, batch_size, rate, concept_loss_weight, validate_every=2, patience=8)
 
-# %% ../../nbs/api/estimator/fitting.ipynb #867b88fa
+# %% ../../nbs/api/estimator/fitting.ipynb #5317d799
 @dataclass(frozen=True)
 class Trainer:
     "Trains networks on one set of examples."
@@ -80,7 +80,7 @@ class Trainer:
         "A new network of the right size."
         with seeded(self.seed):
             sizes = self.features.shape[1], int(self.labels.max()) + 1
-            return cast(_Network, kind(hierarchy, *sizes, embedding_size=self.embedding_size))
+            return kind(hierarchy, *sizes, embedding_size=self.embedding_size)
 
     def fit(self, kind: type[_Network], hierarchy: Hierarchy, concepts: Array) -> _Network:
         "A new network, trained."
@@ -160,11 +160,11 @@ class BorrowingHiCEM(TrainingHiCEM):
 class BorrowingDropoutHiCEM(BorrowingHiCEM, DropoutHiCEM):
     pass
 
-# %% ../../nbs/api/estimator/fitting.ipynb #cd72ee69
+# %% ../../nbs/api/estimator/fitting.ipynb #89271adc
 def _taught_to_follow(trainer: Trainer, network: HiCEM, concepts: Array) -> HiCEM:
     settings, hides = trainer.settings, isinstance(network, DropoutHiCEM)
     epochs = min(settings.max_epochs, math.ceil(400 * settings.batch_size / len(concepts)))
-    lessons = [
+    lessons: list[tuple[type[HiCEM], int, float]] = [
         (BorrowingDropoutHiCEM if hides else BorrowingHiCEM, epochs, settings.learning_rate),
         (type(network), max(1, epochs // 4), settings.learning_rate / 10),
     ]

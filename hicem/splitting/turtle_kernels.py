@@ -5,16 +5,15 @@
 # %% auto #0
 __all__ = ['Tiles', 'cut_into_tiles', 'label_tiles', 'fit_classifiers', 'add_head_gradients']
 
-# %% ../../nbs/api/splitting/turtle_kernels.ipynb #9c275c1d
+# %% ../../nbs/api/splitting/turtle_kernels.ipynb #8927b53f
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
-import numba
 import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
+from ..compiled import compiled, decay
 from ..storage import Array
 
 # %% ../../nbs/api/splitting/turtle_kernels.ipynb #7d9b43cd
@@ -34,19 +33,8 @@ def cut_into_tiles(batch: Tensor) -> Tiles:
     real = np.arange(n_tiles * length).reshape(n_tiles, length) < n_examples
     return Tiles(x.mT.contiguous().numpy(), real.astype(np.float32))
 
-# %% ../../nbs/api/splitting/turtle_kernels.ipynb #902ee73e
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def _compiled(function: _Function) -> _Function:
-    # A notebook cell has no file for Numba to cache beside. Checking for division by zero stops vectorising.
-    cached, fastmath = function.__module__ != "__main__", {"contract", "reassoc", "nsz"}
-    return cast(
-        _Function, numba.njit(nogil=True, fastmath=fastmath, error_model="numpy", cache=cached)(function)
-    )
-
-
-@_compiled
+# %% ../../nbs/api/splitting/turtle_kernels.ipynb #98b0eff4
+@compiled
 def _logits(weights: Array, x: Array, out: Array) -> None:
     "`out = weights @ [x; 1]`, for as many clusters as `out` has rows."
     width, length = x.shape
@@ -68,7 +56,7 @@ def _logits(weights: Array, x: Array, out: Array) -> None:
                 out[c + 1, j] = out[c + 1, j] + b0 * x0 + b1 * x1 + b2 * x2 + b3 * x3
 
 # %% ../../nbs/api/splitting/turtle_kernels.ipynb #028445b3
-@_compiled
+@compiled
 def _add_moments(values: Array, x: Array, out: Array) -> None:
     "`out += values @ [x; 1].T`."
     width, length = x.shape
@@ -89,22 +77,8 @@ def _add_moments(values: Array, x: Array, out: Array) -> None:
         out[c, width] += a0
         out[c + 1, width] += b0
 
-# %% ../../nbs/api/splitting/turtle_kernels.ipynb #d7cdbf3b
-_TAYLOR = tuple(np.float32(1 / math.factorial(power)) for power in range(6, -1, -1))
-
-
-@_compiled
-def _exp(z: Any) -> Any:
-    "The exponential of `z` <= 0. It stops at exp(-60), to keep later products clear of slow subnormals."
-    z = z if z > np.float32(-60) else np.float32(-60)
-    k = np.rint(z * np.float32(1 / math.log(2)))
-    r = z - k * np.float32(math.log(2))
-    c6, c5, c4, c3, c2, c1, c0 = _TAYLOR
-    series = (((((c6 * r + c5) * r + c4) * r + c3) * r + c2) * r + c1) * r + c0
-    return series * np.int32((np.int32(k) + 127) << 23).view(np.float32)
-
-# %% ../../nbs/api/splitting/turtle_kernels.ipynb #9a44e064
-@_compiled
+# %% ../../nbs/api/splitting/turtle_kernels.ipynb #1b039cfd
+@compiled
 def _softmax(values: Array, count: int, real: Array, scratch: Array) -> None:
     "Softmax over the first `count` rows, in place. Padding, in rows or columns, becomes 0."
     length = len(real)
@@ -115,7 +89,7 @@ def _softmax(values: Array, count: int, real: Array, scratch: Array) -> None:
             scratch[0, j] = values[c, j] if values[c, j] > scratch[0, j] else scratch[0, j]
     for c in range(count):
         for j in range(length):
-            power = _exp(values[c, j] - scratch[0, j])
+            power = decay(values[c, j] - scratch[0, j])
             values[c, j] = power
             scratch[1, j] += power
     for j in range(length):
@@ -128,7 +102,7 @@ def _softmax(values: Array, count: int, real: Array, scratch: Array) -> None:
             values[c, j] = 0
 
 # %% ../../nbs/api/splitting/turtle_kernels.ipynb #1e28e834
-@_compiled
+@compiled
 def label_tiles(
     tiles: Tiles,
     heads: Array,  # (views, clusters, width + 1)
@@ -158,7 +132,7 @@ def label_tiles(
     return probs, usage, targets
 
 # %% ../../nbs/api/splitting/turtle_kernels.ipynb #99fec7c7
-@_compiled
+@compiled
 def fit_classifiers(
     tiles: Tiles,
     classifiers: Array,  # (views, clusters, width + 1), updated in place
@@ -188,7 +162,7 @@ def fit_classifiers(
                     classifiers[v, c, i] -= rate * mean / (np.sqrt(square * correction) + 1e-8)
 
 # %% ../../nbs/api/splitting/turtle_kernels.ipynb #8a942d00
-@_compiled
+@compiled
 def _add_excess(probs: Array, costs: Array, prices: Array, x: Array, out: Array) -> None:
     "Add one tile's share of a head's gradient to `out`. Overwrites `probs`."
     rows, length = probs.shape
@@ -204,7 +178,7 @@ def _add_excess(probs: Array, costs: Array, prices: Array, x: Array, out: Array)
     _add_moments(probs, x, out)
 
 # %% ../../nbs/api/splitting/turtle_kernels.ipynb #1d568ba6
-@_compiled
+@compiled
 def add_head_gradients(
     tiles: Tiles,
     classifiers: Array,
