@@ -41,7 +41,7 @@ def side_members(concept_probs: Array, side: Side) -> Array:
     "Which examples the CEM puts on `side`."
     return np.asarray((concept_probs[:, side.concept] > 0.5) == side.positive)
 
-# %% ../../nbs/api/splitting/candidates.ipynb #1bfd990e
+# %% ../../nbs/api/splitting/candidates.ipynb #16824e78
 MIN_EXAMPLES = 10
 
 
@@ -51,6 +51,18 @@ class Splitter(Protocol):
     def fit_transform(self, embeddings: Array, /) -> Any: ...
 
 
+_BLOCK = 16_384  # rows
+
+
+def _codes(splitter: Any, embeddings: Array) -> sparse.csc_array:
+    "A large side is transformed in blocks, so that the splitter's working memory does not grow with it."
+    if len(embeddings) <= _BLOCK or not hasattr(splitter, "transform"):
+        return sparse.csc_array(splitter.fit_transform(embeddings))
+    splitter.fit(embeddings)
+    blocks = np.split(embeddings, range(_BLOCK, len(embeddings), _BLOCK))
+    return sparse.csc_array(sparse.vstack([sparse.csr_array(splitter.transform(b)) for b in blocks], "csr"))
+
+# %% ../../nbs/api/splitting/candidates.ipynb #95901e79
 def split_side(
     splitter: Splitter,
     embeddings: Array,  # (training examples, width): one concept's mixed embeddings
@@ -65,7 +77,7 @@ def split_side(
     on_side = embeddings[rows]
     if np.allclose(on_side, on_side[0], rtol=1e-6, atol=0):
         return Candidates(nothing, f"all {len(rows)} embeddings on this side are the same")
-    codes = sparse.csc_array(splitter.fit_transform(on_side))
+    codes = _codes(splitter, on_side)
     fired = np.flatnonzero(np.diff(codes.indptr))
     starts = np.append(codes.indptr[fired], codes.indptr[-1])
     activations = sparse.csc_array(
