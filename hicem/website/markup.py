@@ -34,7 +34,7 @@ def public_definitions(code: str) -> dict[str, str]:
         if isinstance(node, ast.FunctionDef | ast.ClassDef) and not node.name.startswith("_")
     }
 
-# %% ../../nbs/api/website/markup.ipynb #bf5492c5
+# %% ../../nbs/api/website/markup.ipynb #763271d1
 def _source(documented: Any) -> tuple[list[str], Any]:
     source = textwrap.dedent(inspect.getsource(documented))
     return source.splitlines(), ast.parse(source).body[0]
@@ -43,7 +43,8 @@ def _source(documented: Any) -> tuple[list[str], Any]:
 def _signature(function: Any, name: str) -> str:
     lines, node = _source(function)
     header = "\n".join(lines[node.lineno - 1 : node.body[0].lineno - 1])
-    header = re.sub(r"^def \w+\((\n    self,|self(, )?|cls(, )?)?", f"{name}(", header)
+    header = re.sub(r"^def \w+\((\s*)self\b,?\s*", r"def _(\1", header)
+    header = re.sub(r"^def \w+", name, header)
     return re.sub(r"( -> None)?:\s*$", "", header)
 
 

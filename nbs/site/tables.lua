@@ -19,7 +19,8 @@ local function set_row(row)
     local text = pandoc.utils.stringify(cell.contents)
     local length = utf8.len(text)
     if length <= 24 then
-      cell.classes:insert(text:match("^[^%a]*%d") and "number" or "short")
+      local is_number = text:match("^[^%a]*%d") or text:find("±")
+      cell.classes:insert(is_number and "number" or "short")
     elseif length > 60 then
       cell.classes:insert("long")
     end
