@@ -1,13 +1,15 @@
 "The map of the paper's tables and figures is complete, and true."
 
 import json
+import re
 
 import pytest
 
 from hicem.paper.contents import CONTENTS
 from hicem.paper.illustrations import save_illustrations
-from hicem.paper.names import project_root
+from hicem.paper.names import Method, project_root
 from hicem.paper.records import load_results
+from hicem.paper.tables import reported_numbers
 
 ROOT = project_root()
 NBS = ROOT / "nbs"
@@ -51,3 +53,16 @@ def test_the_last_chapter_saves_the_other_figures(tmp_path):
     assert "save_illustrations(" in (NBS / "05_tables.ipynb").read_text("utf-8")
     save_illustrations(load_results(ROOT / "data" / "results"), None, tmp_path)
     assert numbered(tmp_path) == files_of("05_tables.ipynb")
+
+
+def test_the_readme_repeats_the_published_figures():
+    results, reported = load_results(ROOT / "data" / "results"), reported_numbers()
+    theirs = reported[reported.method == Method.HICEM].set_index(["dataset", "metric"])["mean"]
+    rows = re.findall(r"^\| ([\w-]+)[^|]*((?:\| [\d.]+ )+)\|$", (ROOT / "README.md").read_text("utf-8"), re.M)
+    assert len(rows) == 4
+    for dataset, cells in rows:
+        expected = []
+        for metric in ("discovered_concept_auc", "task_accuracy", "corrected_accuracy"):
+            expected.append(f"{results.summary(dataset, Method.HICEM, metric).mean:.3f}")
+            expected += [f"{theirs[dataset, metric]:.2f}"] if (dataset, metric) in theirs else []
+        assert cells.replace("|", "").split() == expected
