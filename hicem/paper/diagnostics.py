@@ -16,7 +16,10 @@ from .records import Results
 from .tables import Footnotes, setup_notes
 from .typesetting import Table
 
-# %% ../../nbs/api/paper/diagnostics.ipynb #027bce2b
+# %% ../../nbs/api/paper/diagnostics.ipynb #da344ee1
+_WITH_BANK = [dataset for dataset in DATASETS if dataset != "ImageNet"]
+
+
 def _metrics_table(
     results: Results,
     name: str,
@@ -26,7 +29,7 @@ def _metrics_table(
     note: str,
 ) -> Table:
     footnotes, rows, numbers = Footnotes(), [], []
-    for dataset, method in ((d, m) for d in DATASETS for m in methods if results.of(d, m)):
+    for dataset, method in ((d, m) for d in _WITH_BANK for m in methods if results.of(d, m)):
         summaries = {metric: results.summary(dataset, method, metric) for metric in columns}
         texts = [
             "–"
@@ -50,7 +53,7 @@ def _metrics_table(
             {"method": method, "dataset": dataset, "metric": m} | s._asdict() for m, s in summaries.items()
         ]
     cells = pd.DataFrame(rows, columns=["Dataset", "Method", *columns.values()])
-    notes = (note, *footnotes.lines(), *setup_notes(results, DATASETS, methods))
+    notes = (note, *footnotes.lines(), *setup_notes(results, _WITH_BANK, methods))
     return Table(name, caption, cells, notes, pd.DataFrame(numbers) if numbers else None)
 
 # %% ../../nbs/api/paper/diagnostics.ipynb #566d7de4

@@ -15,7 +15,7 @@ from .tables import plus_minus
 from .typesetting import Table
 from ..storage import load_json
 
-# %% ../../nbs/api/paper/selection_summary.ipynb #ce3a6fb5
+# %% ../../nbs/api/paper/selection_summary.ipynb #e526f958
 def selection_records() -> dict[str, dict[str, Any]]:
     "The published records, by case."
     paths = sorted((project_root() / "data" / "benchmarks" / "selection").glob("*.json"))
@@ -38,7 +38,10 @@ def selection_table() -> Table:
     notes = (
         "F1 pairs found and true children one to one. The k-means is the better of two, by silhouette.",
         "On ImageNet the task is the parent itself, which a corrected child gives away.",
-        *(f"{r['case']}: {r['data']}; {r['backbone']}; seeds {r['seeds']}." for r in records),
+        *(
+            f"{r['case']}: {r['data']}; {r['backbone']}; seeds {', '.join(map(str, r['seeds']))}."
+            for r in records
+        ),
     )
     caption = "Discovery without a concept bank, on the test set (ours; not in the paper)"
     return Table("without_bank", caption, pd.DataFrame(map(_row, records), columns=columns), notes)
