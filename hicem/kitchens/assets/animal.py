@@ -21,11 +21,10 @@ from hicem.kitchens.assets.organic import (
     put,
     skin_positions,
     speckled,
-    squared,
     tray,
 )
 from ..materials import Material, blend
-from ..meshes import Mesh, Model, ball, box, lathe, place, spline, warp
+from ..meshes import Mesh, Model, ball, box, lathe, place, spline, squared, warp
 from ...storage import Array
 
 # %% ../../../nbs/api/kitchens/assets/animal.ipynb #dd3784f8
@@ -50,7 +49,7 @@ def _egg_label() -> Material:
 def _egg_box(colour: str, opening: float, eggs: int, *shell_colours: str) -> Model:
     pulp, shells = Material(colour, 0.95), _shells(*shell_colours)
     rim = [(0.88, 0.012), (0.95, 0.033), (1, 0.034), (1, 0.037), (0.93, 0.037), (0.86, 0.014), (0, 0.014)]
-    model = squared(lathe(rim, pulp, 48), 0.152, 0.104)
+    model = squared(lathe(rim, pulp, 48), 7, 0.076, 0.052)
     cup = lathe(
         [(0, 0), (0.013, 0), (0.021, 0.02), (0.0245, 0.036), (0.023, 0.036), (0.018, 0.016)], pulp, 16
     )
@@ -154,7 +153,7 @@ def _strands(length: float, width: float, height: float, power: float, tangle: f
     flesh = Material(speckled(mottled("#a8282c", "#d45a56", (3, 20), 0), "#eabfb0", (0.7, 8), 0.7, 1), 0.42)
     angle = np.linspace(0, np.pi / 2, 8)
     mound = lathe(np.c_[np.cos(angle), (height - 0.004) * np.sin(angle)], Material("#661418", 0.6))
-    model = squared(mound, length - 0.006, width - 0.006, power)
+    model = squared(mound, power, (length - 0.006) / 2, (width - 0.006) / 2)
     arc, ring = np.meshgrid(np.linspace(0, np.pi, 40), np.linspace(0, 2 * np.pi, 6), indexing="ij")
     random = np.random.default_rng(0)
     for turn in np.linspace(-1.4, 1.4, 26):

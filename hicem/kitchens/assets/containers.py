@@ -13,9 +13,9 @@ import numpy as np
 
 from . import labels
 from .labels import Label, bowl, front, loose
-from .packaging import cap, carton, disc, sleeve, squared
+from .packaging import cap, carton, disc, sleeve
 from ..materials import Material, blend, noise
-from ..meshes import Model, ball, box, lathe, place, spline, tube, warp
+from ..meshes import Model, ball, box, lathe, place, spline, squared, tube, warp
 
 # %% ../../../nbs/api/kitchens/assets/containers.ipynb #1f1c0d17
 def _bottle(radius: float, shoulder: float, neck: float, height: float, deep: str, thin: str) -> Model:
@@ -48,7 +48,7 @@ def _milk_jug() -> Model:
     label = Label("MILK", "Dapple Dale", "semi-skimmed · 2 litres", labels.cow, "#f4f8fc", "#2068c4")
     plastic = Material("#f4f4ec", 0.3)
     body = [replace(mesh, material=plastic) for mesh in _bottle(0.056, 0.13, 0.02, 0.225, "white", "white")]
-    body = squared(body + sleeve(label, [(0.0566, 0.03), (0.0566, 0.115)], 4), 4, 0.8)
+    body = squared(body + sleeve(label, [(0.0566, 0.03), (0.0566, 0.115)], 4), 4, y=0.8)
     grip = spline([(0.012, 0, 0.2), (0.04, 0, 0.198), (0.056, 0, 0.172), (0.046, 0, 0.125)], 14)
     return body + tube(grip, 0.0105, plastic) + cap(0.025, 0.218, 0.236, Material(label.band, 0.35))
 
@@ -118,7 +118,7 @@ def _oil_with_pourer() -> Model:
 def _maple_syrup() -> Model:
     label = Label("SYRUP", "Tamarack Hollow", "pure maple · 500 ml", labels.maple, "#f4e0b0", "#70280c")
     bottle = _bottle(0.048, 0.105, 0.015, 0.18, "#481402", "#b0500a")
-    flask = squared(bottle + sleeve(label, [(0.0486, 0.025), (0.0486, 0.088)], 4), 3, 0.62)
+    flask = squared(bottle + sleeve(label, [(0.0486, 0.025), (0.0486, 0.088)], 4), 3, y=0.62)
     loop = spline([(0.01, 0, 0.163), (0.032, 0, 0.165), (0.041, 0, 0.148), (0.032, 0, 0.127)], 12)
     top = cap(0.017, 0.172, 0.192, Material("#b82814", 0.35))
     return flask + tube(loop, 0.0048, Material("#a0480c", 0.08), 8) + top
@@ -128,7 +128,7 @@ def _squeezy_syrup() -> Model:
     label = Label("SYRUP", "Amberlode", "golden · 680 g", labels.maple, "#fcd878", "#8c3408")
     red = Material("#c02c14", 0.3)
     bottle = _bottle(0.046, 0.085, 0.018, 0.16, "#8c3804", "#dc8010")
-    body = squared(bottle + sleeve(label, [(0.0465, 0.022), (0.0465, 0.078)]), 2.4, 0.72)
+    body = squared(bottle + sleeve(label, [(0.0465, 0.022), (0.0465, 0.078)]), 2.4, y=0.72)
     nozzle = lathe([(0.011, 0.172), (0.004, 0.195), (0, 0.196)], red, 16)
     return body + cap(0.021, 0.154, 0.173, red) + nozzle
 

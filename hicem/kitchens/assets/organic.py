@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['SKIN_PIXELS', 'DISH_FLOOR', 'skin_positions', 'grain', 'mottled', 'speckled', 'lumpy', 'lobed', 'stalk', 'leaf',
-           'put', 'toppled', 'squared', 'tray', 'plate']
+           'put', 'toppled', 'tray', 'plate']
 
 # %% ../../../nbs/api/kitchens/assets/organic.ipynb #262c9c80
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..materials import Material, Paint, blend, noise
-from ..meshes import Mesh, Model, bounds, grounded, lathe, place, spline, tube, warp
+from ..meshes import Mesh, Model, bounds, grounded, lathe, place, spline, squared, tube, warp
 from ...storage import Array
 
 # %% ../../../nbs/api/kitchens/assets/organic.ipynb #d2cb3512
@@ -95,18 +95,7 @@ def toppled(model: Model) -> Model:
     heights = points[:, [0, 2]] @ np.array([-np.sin(tilts), np.cos(tilts)])
     return place(model, turn=(0, np.degrees(tilts[heights.min(0).argmax()]), 0))
 
-# %% ../../../nbs/api/kitchens/assets/organic.ipynb #c106de57
-def squared(model: Model, length: float, width: float, power: float = 7) -> Model:
-    "A turned `model` of radius 1, stretched to a rectangle with round corners."
-
-    def stretch(points: Array) -> Array:
-        angle = np.arctan2(points[..., 1], points[..., 0])
-        reach = (np.abs(np.cos(angle)) ** power + np.abs(np.sin(angle)) ** power) ** (-1 / power)
-        return np.asarray(points * np.stack([reach * length / 2, reach * width / 2, np.ones_like(reach)], -1))
-
-    return warp(model, stretch)
-
-
+# %% ../../../nbs/api/kitchens/assets/organic.ipynb #9de4efe8
 DISH_FLOOR = 0.004  # the height of the inside of a tray or a plate
 
 
@@ -114,11 +103,11 @@ def tray(length: float, width: float, height: float, material: Material) -> Mode
     "A shop's tray with sloping walls and a flat lip."
     outside = [(0, 0), (0.84, 0), (0.94, height - 0.003), (1, height - 0.003), (1, height)]
     inside = [(0.92, height), (0.83, DISH_FLOOR), (0.8, DISH_FLOOR), (0, DISH_FLOOR)]
-    return squared(lathe(outside + inside, material, 56), length, width, 9)
+    return squared(lathe(outside + inside, material, 56), 9, length / 2, width / 2)
 
 
 def plate(length: float, width: float, colour: str) -> Model:
     "A glazed plate, oval unless its sides are equal."
     outside = [(0, 0), (0.7, 0), (0.99, 0.012), (1, 0.014), (0.98, 0.016)]
     inside = [(0.83, 0.012), (0.74, DISH_FLOOR), (0.7, DISH_FLOOR), (0, DISH_FLOOR)]
-    return squared(lathe(outside + inside, Material(colour, 0.15), 40), length, width, 2)
+    return squared(lathe(outside + inside, Material(colour, 0.15), 40), 2, length / 2, width / 2)

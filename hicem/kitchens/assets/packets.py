@@ -12,9 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from .labels import Label, bowl, cow, cubes, front, loose, squares, wheat
-from .packaging import carton, crumpled, disc, paper_bag, pillow, sack, sleeve, squared
+from .packaging import carton, crumpled, disc, paper_bag, pillow, sack, sleeve
 from ..materials import Material, as_texture, blend, noise
-from ..meshes import Mesh, Model, box, lathe, place, spline, tube
+from ..meshes import Mesh, Model, box, lathe, place, spline, squared, tube
 from ...storage import Array
 
 # %% ../../../nbs/api/kitchens/assets/packets.ipynb #3f1b2961
@@ -40,8 +40,8 @@ def _butter_tub() -> Model:
     label = Label("BUTTER", "Churnwell", "spreadable · 500 g", cow, "#fadc50", "#2c6c30")
     rim = [(0.066, 0.054), (0.074, 0.054), (0.074, 0.063), (0.07, 0.064), (0.069, 0.061)]
     lid = lathe(rim, Material("#f8d030", 0.3), 48)
-    tub = squared(sleeve(label, [(0.061, 0), (0.069, 0.056)], 4) + lid, 6, 0.68)
-    (top,) = squared(disc(0.07, 0.062, Material(front(label, 0.14, 0.095), 0.3)), 6, 0.68)
+    tub = squared(sleeve(label, [(0.061, 0), (0.069, 0.056)], 4) + lid, 6, y=0.68)
+    (top,) = squared(disc(0.07, 0.062, Material(front(label, 0.14, 0.095), 0.3)), 6, y=0.68)
     return [*tub, replace(top, uv=0.5 + top.points[..., :2] / (0.141, 0.096))]
 
 # %% ../../../nbs/api/kitchens/assets/packets.ipynb #8e771018
