@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Result', 'Cluster', 'connect']
 
-# %% ../nbs/api/cluster.ipynb #1fbb0028
+# %% ../nbs/api/cluster.ipynb #f4eb68bd
 import os
 import socket
 import uuid
@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import cache, partial
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,16 +21,14 @@ from .progress import say
 from .provenance import library_versions
 from .storage import file_digest, fingerprint
 
-# %% ../nbs/api/cluster.ipynb #b079d196
+# %% ../nbs/api/cluster.ipynb #7ad523a5
 Result = TypeVar("Result")
 _REMEDY = "Start the scheduler and the workers again, from the same environment as this run."
 
 
 @cache
 def _software() -> dict[str, str]:
-    import hicem
-
-    package = Path(hicem.__file__).parent
+    package = Path(str(files("hicem")))
     modules = [path for path in package.rglob("*.py") if path.name != "_modidx.py"]
     digests = {path.relative_to(package).as_posix(): file_digest(path) for path in modules}
     return library_versions() | {"hicem's code": fingerprint(digests)}

@@ -95,7 +95,7 @@ _IMAGENET = Experiment(
 )
 _PAPER = Profile("paper", (_MNIST_ADD, _SHAPES, _CUB, _AWA2, _KITCHENS, _IMAGENET))
 
-# %% ../../nbs/api/paper/profiles.ipynb #4cd96e8f
+# %% ../../nbs/api/paper/profiles.ipynb #610360be
 _GRIDS = {"main": _backbone(resnet18, 2, 3, 112), "second": _backbone(resnet18, 3, 2, 112)}
 _PHOTOGRAPHS = {"main": _backbone(dinov2, "small", 112), "second": _backbone(resnet18, 4, 1, 112)}
 _NEED_CLIP = (Method.LF_CBM, Method.PCBM, Method.PCBM_H)
@@ -125,7 +125,7 @@ _FULL = Profile(
     (
         _on_a_cpu(_MNIST_ADD, backbones=_GRIDS),
         _on_a_cpu(_SHAPES, backbones=_GRIDS),
-        _on_a_cpu(_CUB, backbones=_PHOTOGRAPHS, max_seeds={Method.CLUSTERING: 1}),
+        _on_a_cpu(_CUB, backbones=_PHOTOGRAPHS),
         _on_a_cpu(_AWA2, backbones=_PHOTOGRAPHS),
         _on_a_cpu(_KITCHENS, **_stored(STORED_SIZES)),
         _on_a_cpu(_IMAGENET, backbones=_PHOTOGRAPHS, departures="sub-concepts chosen by our own selection"),
