@@ -25,8 +25,6 @@ from ..storage import Array, fingerprint, load_or_compute, scratch_array
 
 # %% ../../nbs/api/backbones/features.ipynb #63a2a25b
 SHARD_SIZE, _BATCH_SIZE = 512, 64
-# Caches written under the second digest hold what the code with the first computes.
-_SAME_ENCODING = {"c5aa263abc12f125a709186a": "0fe73fc48bfc7602a0df9a3d"}
 
 
 def features_key(images: Images, backbone: Backbone, device: torch.device) -> str:
@@ -34,7 +32,6 @@ def features_key(images: Images, backbone: Backbone, device: torch.device) -> st
     code = fingerprint(
         code_fingerprint("hicem.backbones.base", follow_imports=False), SHARD_SIZE, _BATCH_SIZE
     )
-    code = _SAME_ENCODING.get(code, code)
     return fingerprint(images.identity, len(images), backbone.identity, device.type, code, library_versions())
 
 # %% ../../nbs/api/backbones/features.ipynb #1138ab33
