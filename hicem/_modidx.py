@@ -1102,6 +1102,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                               'hicem/kitchens/materials.py')},
             'hicem.kitchens.meshes': { 'hicem.kitchens.meshes.Mesh': ('api/kitchens/meshes.html#mesh', 'hicem/kitchens/meshes.py'),
                                        'hicem.kitchens.meshes.ball': ('api/kitchens/meshes.html#ball', 'hicem/kitchens/meshes.py'),
+                                       'hicem.kitchens.meshes.bearing': ('api/kitchens/meshes.html#bearing', 'hicem/kitchens/meshes.py'),
                                        'hicem.kitchens.meshes.bounds': ('api/kitchens/meshes.html#bounds', 'hicem/kitchens/meshes.py'),
                                        'hicem.kitchens.meshes.box': ('api/kitchens/meshes.html#box', 'hicem/kitchens/meshes.py'),
                                        'hicem.kitchens.meshes.grounded': ('api/kitchens/meshes.html#grounded', 'hicem/kitchens/meshes.py'),

@@ -13,7 +13,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..materials import Material, Paint, blend, noise
-from ..meshes import Mesh, Model, bounds, grounded, lathe, place, spline, squared, tube, warp
+from hicem.kitchens.meshes import (
+    Mesh,
+    Model,
+    bearing,
+    bounds,
+    grounded,
+    lathe,
+    place,
+    spline,
+    squared,
+    tube,
+    warp,
+)
 from ...storage import Array
 
 # %% ../../../nbs/api/kitchens/assets/organic.ipynb #d2cb3512
@@ -57,7 +69,7 @@ def lobed(model: Model, count: int, depth: float) -> Model:
     "`model` with `count` creases down its sides, each taking the share `depth` of the radius."
 
     def crease(points: Array) -> Array:
-        angle = np.arctan2(points[..., 1], points[..., 0])
+        angle = bearing(points)
         swell = np.hypot(np.sin(count * (angle + 0.12 * np.sin(2 * angle + 1)) / 2), 0.15)
         return np.asarray(points * (1 - depth * (1 - swell[..., None]) * [1, 1, 0]))
 
