@@ -11,7 +11,7 @@ import torch
 
 from hicem import storage
 from hicem.archives import unpack
-from hicem.backbones.features import features_key
+from hicem.backbones import features
 from hicem.backbones.resnet import tiny
 from hicem.datasets.base import Sizes
 from hicem.datasets.shapes import shapes
@@ -23,7 +23,7 @@ from hicem.paper.parameters import make_request
 from hicem.paper.plan import make_plan
 from hicem.paper.runner import run_plan
 from hicem.paper.stages import Trial
-from hicem.provenance import library_versions
+from hicem.provenance import code_fingerprint
 from hicem.training import predict
 
 DATASET = shapes(Sizes(150, 30, 40))
@@ -62,9 +62,9 @@ def test_a_full_disk_is_named(tmp_path, monkeypatch):
 def test_embeddings_gathered_in_blocks_are_those_of_predict(tmp_path):
     trial = Trial(make_plan(request_for(tmp_path)).jobs[0].workspace, 0)
     cem, side = trial.fit(CEM), DATASET.hierarchy.side_of(len(DATASET.hierarchy) - 1)
-    features = trial.workspace.features()["train"] = torch.randn(9000, 192)
+    inputs = trial.workspace.features()["train"] = torch.randn(9000, 192)
     (embeddings,), members = cem_sides(trial)(side)
-    expected = predict(cem, features)
+    expected = predict(cem, inputs)
     assert np.array_equal(embeddings, expected.embeddings[:, side.concept])
     assert np.array_equal(members, (expected.concept_probs[:, side.concept] > 0.5) == side.positive)
 
@@ -86,10 +86,16 @@ def test_without_a_bank_a_sample_is_split_and_every_example_trains(tmp_path, mon
     assert any("on 400 random training examples" in note for note in without_bank.names_table(results).notes)
 
 
-def test_features_keep_the_key_that_existing_caches_have():
-    images, backbone, code = DATASET.train.images, tiny(), "0fe73fc48bfc7602a0df9a3d"
-    first_key = storage.fingerprint(images.identity, 150, backbone.identity, "cpu", code, library_versions())
-    assert features_key(images, backbone, torch.device("cpu")) == first_key
+@pytest.mark.parametrize("edited", ["hicem.backbones.base", "hicem.backbones.features", "hicem.storage"])
+def test_only_an_edit_to_the_encoding_code_outdates_cached_features(edited, monkeypatch):
+    where = DATASET.train.images, tiny(), torch.device("cpu")
+    before = features.features_key(*where)
+
+    def after_edit(module, **options):
+        return "edited" if module == edited else code_fingerprint(module, **options)
+
+    monkeypatch.setattr(features, "code_fingerprint", after_edit)
+    assert (features.features_key(*where) != before) == (edited == "hicem.backbones.base")
 
 
 def test_a_repeated_run_writes_no_record_again(tmp_path):
