@@ -13,6 +13,7 @@ from urllib.parse import unquote, urlsplit
 from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import TimeoutError as BrowserTimeoutError
 
 from hicem.paper.screens import find_chromium
 from hicem.progress import progress
@@ -163,15 +164,17 @@ def browser_faults(root: Path) -> list[str]:
     return faults
 
 
-def search_faults(root: Path, words: str, page: str) -> list[str]:
-    "Whether typing `words` into the site's search leads to `page`."
+def search_faults(root: Path, words: str, page: str, seconds: float = 120) -> list[str]:
+    "Whether typing `words` into the site's search leads to `page` within `seconds`."
     faults = []
     with served(root) as address, watched_tab(faults) as tab:
         tab.goto(f"{address}_docs/index.html")
         tab.locator("#quarto-search button").click()
         tab.locator(".aa-Input").fill(words)
-        tab.locator(".search-result-link, .quarto-search-no-results:visible").first.wait_for()
-        if not tab.locator(f".search-result-link[href*='{page}']").count():
+        # Quarto also says "No results" while its index loads, so only the link is an answer.
+        try:
+            tab.locator(f".search-result-link[href*='{page}']").first.wait_for(timeout=1000 * seconds)
+        except BrowserTimeoutError:
             faults.append(f"does not find {page} for {words!r}")
     return [f"The search {fault}" for fault in faults]
 

@@ -1,7 +1,7 @@
 """The site's checks, on a synthetic site with one fault at a time. `make check-site` runs them on ours."""
 
 import pytest
-from check_site import browser_faults, file_faults, served
+from check_site import browser_faults, file_faults, search_faults, served
 
 from hicem.paper.screens import find_chromium
 
@@ -10,6 +10,16 @@ SOUND = (
     '<a href="other.html#part">a</a> <a href="./">b</a> <a href="https://example.invalid/paper">c</a>'
     '<img src="dot.svg"> <code>::: $$ [a](b)</code> <p>Set $HICEM_DATA, or $HOME.</p>'
 )
+SLOW_SEARCH = """
+<div id="quarto-search"><button>Search</button></div> <input class="aa-Input">
+<div class="quarto-search-no-results">No results</div>
+<script>
+  const answer = () => document.querySelector(".quarto-search-no-results").outerHTML =
+    '<a class="search-result-link" href="other.html">Other</a>';
+  document.querySelector("input").oninput = () => setTimeout(answer, 500);
+</script>
+"""
+needs_chromium = pytest.mark.skipif(not find_chromium(), reason="there is no chromium on PATH")
 
 
 def page(body, title='<h1 class="title">Title</h1>'):
@@ -69,7 +79,7 @@ def test_each_fault_is_named_with_its_file(tmp_path, name, text, fault):
     assert found.startswith(name) and fault in found
 
 
-@pytest.mark.skipif(not find_chromium(), reason="there is no chromium on PATH")
+@needs_chromium
 def test_faults_that_only_a_browser_sees(tmp_path):
     with served(tmp_path) as elsewhere:
         faulty = {
@@ -87,3 +97,12 @@ def test_faults_that_only_a_browser_sees(tmp_path):
     assert any(f"{elsewhere}a.png" in fault and "Content Security Policy" in fault for fault in found)
     assert {fault.split()[0] for fault in found} == set(faulty)
     assert "_docs/a.html is wider than a desktop" not in found
+
+
+@needs_chromium
+def test_a_slow_search_passes_and_one_that_finds_another_page_does_not(tmp_path):
+    site = synthetic_site(tmp_path, {"_docs/index.html": page(SLOW_SEARCH)})
+    assert search_faults(site, "part", "other.html") == []
+    assert search_faults(site, "part", "gone.html", seconds=2) == [
+        "The search does not find gone.html for 'part'"
+    ]
