@@ -248,7 +248,9 @@ def test_the_truth_and_the_prototypes_come_on_request(page, stored):
     prototypes = page.get_by_role("img", name=f"Prototypes of {name}").locator("img")
     assert prototypes.count() == 0
     page.get_by_role("button", name=name).click()
-    sources = prototypes.evaluate_all("images => images.map(image => image.naturalWidth && image.src)")
+    sources = prototypes.evaluate_all(
+        "images => Promise.all(images.map(image => image.decode().then(() => image.src)))"
+    )
     assert sources == stored.data["subConcepts"][-1]["prototypes"]
 
 
