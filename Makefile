@@ -96,7 +96,7 @@ chapters: $(INSTALLED)
 	@$(MAKE) --no-print-directory reproduce
 
 publish: $(INSTALLED)
-	@$(BIN)/python -m hicem.paper.publish "runs/$$PROFILE"
+	@$(BIN)/python -m hicem.paper.show.publish "runs/$$PROFILE"
 	@echo "Refreshing the pages that show the published run." >&2
 	@$(BIN)/jupyter-execute --Application.log_level=ERROR --inplace nbs/index.ipynb nbs/results/*.ipynb
 	@$(BIN)/nbdev_clean
@@ -104,11 +104,11 @@ publish: $(INSTALLED)
 kitchens: $(INSTALLED)
 	$(BIN)/hicem kitchens render runs/kitchens --train 4000 --val 500 --test 500 --seed 0 --size 224 \
 	  $(if $(SCHEDULER),--scheduler "$$SCHEDULER")
-	$(BIN)/python -m hicem.paper.stored_kitchens runs/kitchens
-	$(BIN)/python -m hicem.paper.kitchen_figures
+	$(BIN)/python -m hicem.paper.run.stored_kitchens runs/kitchens
+	$(BIN)/python -m hicem.paper.show.kitchen_figures
 
 playground: $(INSTALLED)
-	@$(BIN)/python -m hicem.paper.playground --data-dir="$$DATA_DIR" --download="$${DOWNLOAD:-no}"
+	@$(BIN)/python -m hicem.paper.run.playground --data-dir="$$DATA_DIR" --download="$${DOWNLOAD:-no}"
 
 # nbdev_test already runs one notebook per core.
 test: $(INSTALLED)

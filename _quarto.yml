@@ -3,6 +3,7 @@ project:
   output-dir: _docs
   render:
     - "**/*.ipynb"
+    - "!released/"
   resources:
     - site/fonts/*
     - figures/**

@@ -9,7 +9,7 @@ __all__ = ['pairwise_aucs', 'concept_aucs', 'defined_mean']
 import numpy as np
 from scipy.stats import rankdata
 
-from .storage import Array
+from .support.storage import Array
 
 # %% ../nbs/api/metrics.ipynb #1392b21c
 def pairwise_aucs(

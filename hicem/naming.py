@@ -14,9 +14,9 @@ import torch
 from sklearn.preprocessing import normalize
 from torch.nn import functional as F
 
-from .progress import progress
-from .runtime import pick_device
-from .storage import Array
+from .support.progress import progress
+from .support.runtime import pick_device
+from .support.storage import Array
 
 # %% ../nbs/api/naming.ipynb #107790f5
 def _probe_weights(features: Array, labels: Array, epochs: int, seed: int, device: torch.device) -> Array:

@@ -18,11 +18,11 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.optim.adam import adam
 
-from .compiled import suits_loops
+from ._kernels.compiling import suits_loops
+from ._kernels.concept_loss import fused_concept_loss
 from .models.base import ConceptModel, Prediction
-from .models.concept_loss import fused_concept_loss
-from .progress import progress
-from .runtime import pick_device
+from .support.progress import progress
+from .support.runtime import pick_device
 
 # %% ../nbs/api/training.ipynb #c1087dc3
 _BLOCK = 16_384  # rows

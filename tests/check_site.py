@@ -15,8 +15,8 @@ from markdown_it import MarkdownIt
 from playwright.sync_api import Page, sync_playwright
 from playwright.sync_api import TimeoutError as BrowserTimeoutError
 
-from hicem.paper.screens import find_chromium
-from hicem.progress import progress
+from hicem.paper.show.screens import find_chromium
+from hicem.support.progress import progress
 
 WIDTHS = {"desktop": 1440, "phone": 360}
 CSS_ADDRESS = re.compile(r"""(?:url\(\s*|@import\s+(?=["']))(?:"([^"]*)"|'([^']*)'|([^)\s]*))""")

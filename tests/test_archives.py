@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from hicem import archives
-from hicem.archives import unpack
+from hicem.support import archives
+from hicem.support.archives import unpack
 
 SYNTHETIC_FILES = {f"set/images/{n}.bin": np.random.default_rng(n).bytes(3000) for n in range(5)}
 SYNTHETIC_FILES["beside.txt"] = b"text"

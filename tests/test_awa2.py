@@ -8,7 +8,7 @@ from test_downloads import server  # noqa: F401
 
 from hicem.datasets import awa2 as module
 from hicem.datasets.awa2 import awa2
-from hicem.downloads import MissingData
+from hicem.support.downloads import MissingData
 
 INNER = "Animals_with_Attributes2"
 

@@ -8,14 +8,14 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
 
-from hicem import storage
 from hicem.backbones import features
 from hicem.backbones.base import Preprocessing, weights_file
 from hicem.backbones.features import cached_features, shard_paths
 from hicem.backbones.resnet import resnet18, tiny
 from hicem.datasets.base import Images
-from hicem.downloads import MissingData
-from hicem.runtime import seeded
+from hicem.support import storage
+from hicem.support.downloads import MissingData
+from hicem.support.runtime import seeded
 
 SYNTHETIC_PIXELS = np.random.default_rng(0).integers(256, size=(20, 8, 12, 3), dtype=np.uint8)
 

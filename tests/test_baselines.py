@@ -22,9 +22,9 @@ from hicem.models.label_free import (
 )
 from hicem.models.post_hoc import add_residual, fit_learned_pcbm, fit_pcbm
 from hicem.naming import name_concepts
-from hicem.paper import baselines
-from hicem.paper.experiments import Experiment
-from hicem.paper.stages import Trial, Workspace
+from hicem.paper.run import baselines
+from hicem.paper.run.experiments import Experiment
+from hicem.paper.run.stages import Trial, Workspace
 
 CHANCE = 1 / 48
 

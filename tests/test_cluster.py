@@ -20,11 +20,11 @@ from PIL import Image
 
 import hicem
 from hicem.cli.main import main
-from hicem.cluster import connect
-from hicem.paper.parameters import make_request
-from hicem.paper.plan import make_plan
 from hicem.paper.records import load_results
-from hicem.paper.runner import run_plan
+from hicem.paper.run.parameters import make_request
+from hicem.paper.run.plan import make_plan
+from hicem.paper.run.runner import run_plan
+from hicem.support.dask_cluster import connect
 
 dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -106,7 +106,7 @@ def note_writes(client, log, die_on=None):
     "Have workers log each cache file. The first to finish a stage with the array `die_on` is killed instead."
 
     def install():
-        from hicem import storage
+        from hicem.support import storage
 
         save = vars(storage).setdefault("_unlogged", storage.save_arrays)
 
@@ -234,7 +234,7 @@ def test_an_unreachable_scheduler_stops_the_run_before_any_work(tmp_path):
 def test_without_dask_everything_imports_and_a_scheduler_names_the_extra():
     script = (
         "import sys; sys.modules.update(dask=None, distributed=None)\n"
-        "import hicem.paper.runner, hicem.cli.main\n"
+        "import hicem.paper.run.runner, hicem.cli.main\n"
         "hicem.cli.main.main(['kitchens', 'render', 'unused', '--scheduler', 'tcp://127.0.0.1:port'])"
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

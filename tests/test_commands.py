@@ -14,9 +14,9 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from hicem import HiCEMClassifier, load
+from hicem.backbones import registry
 from hicem.backbones.resnet import tiny
 from hicem.cli.main import main
-from hicem.inputs import encoding
 from hicem.inputs.source import training_images
 
 # Users' text that a browser or a spreadsheet might mistake for its own.
@@ -155,7 +155,7 @@ def test_nothing_is_overwritten_unasked(synthetic, named, tmp_path):
 
 
 def test_a_faulty_table_stops_before_the_backbone_loads(synthetic, tmp_path, monkeypatch):
-    monkeypatch.setitem(encoding.BACKBONES, "dinov2-small", lambda models: pytest.fail("it was loaded"))
+    monkeypatch.setitem(registry.BACKBONES, "dinov2-small", lambda models: pytest.fail("it was loaded"))
     table = shutil.copy(synthetic / "images.csv", tmp_path)
     assert "--image-folder" in hicem("fit", table, *QUICK, "--out", tmp_path / "model", status=1).stderr
     assert not (tmp_path / "model").exists()
@@ -165,11 +165,11 @@ def test_a_changed_backbone_is_refused_and_a_relabelled_one_is_not(synthetic, mo
     words = synthetic / "images", synthetic / "photos/0.png"
     expected = predictions(*words)
     monkeypatch.setitem(
-        encoding.BACKBONES, "pixels", lambda models: replace(tiny(12), weights="next release")
+        registry.BACKBONES, "pixels", lambda models: replace(tiny(12), weights="next release")
     )
     assert predictions(*words).equals(expected)
     darker = replace(tiny(12), preprocessing=replace(tiny(12).preprocessing, mean=(0.5, 0.5, 0.5)))
-    monkeypatch.setitem(encoding.BACKBONES, "pixels", lambda models: darker)
+    monkeypatch.setitem(registry.BACKBONES, "pixels", lambda models: darker)
     assert "other features" in hicem("predict", *words, status=1).stderr
 
 

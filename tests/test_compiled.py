@@ -3,8 +3,8 @@ import threading
 import pytest
 import torch
 
-from hicem import compiled
-from hicem.compiled import in_threads
+from hicem._kernels import compiling as compiled
+from hicem._kernels.compiling import in_threads
 
 
 @pytest.fixture(params=["PyTorch's threads", "Python's threads"])

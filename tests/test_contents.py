@@ -5,11 +5,11 @@ import re
 
 import pytest
 
-from hicem.paper.contents import CONTENTS
-from hicem.paper.illustrations import save_illustrations
 from hicem.paper.names import Method, project_root
 from hicem.paper.records import load_results
-from hicem.paper.tables import reported_numbers
+from hicem.paper.reported import reported_numbers
+from hicem.paper.show.contents import CONTENTS
+from hicem.paper.show.illustrations import save_illustrations
 
 ROOT = project_root()
 NBS = ROOT / "nbs"

@@ -10,7 +10,7 @@ from test_downloads import server  # noqa: F401
 from hicem.datasets import cub as module
 from hicem.datasets import photos
 from hicem.datasets.cub import cub
-from hicem.downloads import MissingData
+from hicem.support.downloads import MissingData
 
 VOTES = "CUB_200_2011/attributes/image_attribute_labels.txt"
 PERCENTAGES = "CUB_200_2011/attributes/class_attribute_labels_continuous.txt"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from hicem.datasets import mnist_add
-from hicem.downloads import MissingData, data_folder, download
+from hicem.support.downloads import MissingData, data_folder, download
 
 SYNTHETIC_FILE = np.random.default_rng(0).bytes(50_000)
 

@@ -14,7 +14,7 @@ from hicem.backbones.clip import clip
 from hicem.datasets.shapes import draw_scene
 from hicem.estimator import tree
 from hicem.hierarchy import Concept, Hierarchy
-from hicem.runtime import pick_device
+from hicem.support.runtime import pick_device
 
 X, y, TRUTH = synthetic_plates(300)
 

@@ -18,7 +18,7 @@ from synthetic_plates import KNOWN, synthetic_plates
 from hicem import HiCEMClassifier, load
 from hicem.backbones.resnet import tiny
 from hicem.estimator import saving
-from hicem.storage import UnreadableFile
+from hicem.support.storage import UnreadableFile
 
 FIXTURES = Path(__file__).parent / "fixtures"
 X, y, TRUTH = synthetic_plates(60)

@@ -11,17 +11,17 @@ from sklearn.metrics import roc_auc_score
 from hicem.backbones.resnet import tiny
 from hicem.datasets.base import Sizes
 from hicem.datasets.shapes import shapes
-from hicem.downloads import MissingData
 from hicem.models.hicem import HiCEM
-from hicem.paper.discovery import cem_sides, discover_with_sae
 from hicem.paper.names import Method, project_root
-from hicem.paper.parameters import make_request
-from hicem.paper.plan import describe, make_plan
-from hicem.paper.publish import publish
 from hicem.paper.records import Record, Results, load_results, save_results
-from hicem.paper.runner import run_plan
-from hicem.paper.stages import Trial
-from hicem.paper.tables import results_table
+from hicem.paper.run.discovery import cem_sides, discover_with_sae
+from hicem.paper.run.parameters import make_request
+from hicem.paper.run.plan import describe, make_plan
+from hicem.paper.run.runner import run_plan
+from hicem.paper.run.stages import Trial
+from hicem.paper.show.publish import publish
+from hicem.paper.show.tables import results_table
+from hicem.support.downloads import MissingData
 from hicem.training import predict
 
 DATASET = shapes(Sizes(150, 30, 80))

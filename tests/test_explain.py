@@ -11,7 +11,7 @@ from synthetic_plates import KNOWN, synthetic_plates
 from hicem import HiCEMClassifier
 from hicem.explain.contributions import contributions, settled_values
 from hicem.models.hicem import HiCEM, as_loop
-from hicem.runtime import seeded
+from hicem.support.runtime import seeded
 
 X, y, TRUTH = synthetic_plates(300, noise=0.6)
 

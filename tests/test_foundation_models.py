@@ -15,8 +15,8 @@ from hicem.backbones import checkpoints
 from hicem.backbones.base import encode_pixels
 from hicem.backbones.clip import CLIP_REPOSITORIES, clip
 from hicem.backbones.dinov2 import dinov2
-from hicem.downloads import MissingData
-from hicem.storage import file_digest
+from hicem.support.downloads import MissingData
+from hicem.support.storage import file_digest
 
 SYNTHETIC_PHOTO = Image.fromarray(np.random.default_rng(0).integers(256, size=(61, 90, 3), dtype=np.uint8))
 

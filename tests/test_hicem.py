@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from hicem.hierarchy import Concept, Hierarchy, hierarchy_from_json, hierarchy_to_json
 from hicem.models.hicem import HiCEM, as_loop
-from hicem.runtime import seeded
+from hicem.support.runtime import seeded
 from hicem.training import Examples, Learner, TrainingSettings
 
 

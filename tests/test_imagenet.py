@@ -10,7 +10,7 @@ from test_downloads import server  # noqa: F401
 
 from hicem.datasets import imagenet as module
 from hicem.datasets.imagenet import IMAGENET_CONCEPTS, imagenet
-from hicem.downloads import MissingData
+from hicem.support.downloads import MissingData
 
 IMAGES = "ILSVRC/Data/CLS-LOC"
 

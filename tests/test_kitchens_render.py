@@ -25,8 +25,8 @@ from hicem.kitchens.rendering import render_dataset
 from hicem.kitchens.sampling import sample_scene
 from hicem.kitchens.scenes import Camera, Item, Scene, load_scene, save_scene
 from hicem.kitchens.studio import Studio
-from hicem.paper.kitchen_figures import render_sheet
-from hicem.paper.stored_kitchens import store_shards, stored_kitchens, stored_view
+from hicem.paper.run.stored_kitchens import store_shards, stored_kitchens, stored_view
+from hicem.paper.show.kitchen_figures import render_sheet
 
 SMALL = ["--train", "4", "--val", "1", "--test", "1", "--seed", "5", "--size", "64", "--device", "cpu"]
 

@@ -19,8 +19,8 @@ from hicem.kitchens.placement import arrange
 from hicem.kitchens.recipes import INGREDIENT_GROUPS, RECIPES
 from hicem.kitchens.sampling import draw_ingredients, sample_scene
 from hicem.kitchens.scenes import load_scene, save_scene
-from hicem.paper.kitchen_figures import renders_folder
-from hicem.paper.stored_kitchens import stored_kitchens
+from hicem.paper.run.stored_kitchens import stored_kitchens
+from hicem.paper.show.kitchen_figures import renders_folder
 
 model = cache(built_in_model)
 

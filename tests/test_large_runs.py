@@ -9,21 +9,21 @@ import numpy as np
 import pytest
 import torch
 
-from hicem import storage
-from hicem.archives import unpack
 from hicem.backbones import features
 from hicem.backbones.resnet import tiny
 from hicem.datasets.base import Sizes
 from hicem.datasets.shapes import shapes
 from hicem.hierarchy import top_level
 from hicem.models.flat import CEM
-from hicem.paper import plan, stages, without_bank
-from hicem.paper.discovery import cem_sides
-from hicem.paper.parameters import make_request
-from hicem.paper.plan import make_plan
-from hicem.paper.runner import run_plan
-from hicem.paper.stages import Trial
-from hicem.provenance import code_fingerprint
+from hicem.paper.run import plan, stages, without_bank
+from hicem.paper.run.discovery import cem_sides
+from hicem.paper.run.parameters import make_request
+from hicem.paper.run.plan import make_plan
+from hicem.paper.run.runner import run_plan
+from hicem.paper.run.stages import Trial
+from hicem.support import storage
+from hicem.support.archives import unpack
+from hicem.support.provenance import code_fingerprint
 from hicem.training import predict
 
 DATASET = shapes(Sizes(150, 30, 40))
@@ -86,7 +86,9 @@ def test_without_a_bank_a_sample_is_split_and_every_example_trains(tmp_path, mon
     assert any("on 400 random training examples" in note for note in without_bank.names_table(results).notes)
 
 
-@pytest.mark.parametrize("edited", ["hicem.backbones.base", "hicem.backbones.features", "hicem.storage"])
+@pytest.mark.parametrize(
+    "edited", ["hicem.backbones.base", "hicem.backbones.features", "hicem.support.storage"]
+)
 def test_only_an_edit_to_the_encoding_code_outdates_cached_features(edited, monkeypatch):
     where = DATASET.train.images, tiny(), torch.device("cpu")
     before = features.features_key(*where)

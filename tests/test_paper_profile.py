@@ -10,15 +10,15 @@ from hicem.datasets.base import Sizes
 from hicem.datasets.mnist_add import bundled_digits, mnist_add
 from hicem.datasets.phrases import CUB_PHRASE_ATTRIBUTES
 from hicem.datasets.shapes import shapes
-from hicem.downloads import MissingData
 from hicem.hierarchy import top_level
-from hicem.paper.curves import curves_figure
 from hicem.paper.names import Method
-from hicem.paper.parameters import make_request
-from hicem.paper.plan import describe, make_plan
-from hicem.paper.runner import run_plan
-from hicem.paper.tables import results_table
-from hicem.paper.without_bank import names_table
+from hicem.paper.run.parameters import make_request
+from hicem.paper.run.plan import describe, make_plan
+from hicem.paper.run.runner import run_plan
+from hicem.paper.show.curves import curves_figure
+from hicem.paper.show.diagnostics import names_table
+from hicem.paper.show.tables import results_table
+from hicem.support.downloads import MissingData
 
 # MNIST's files are checked against their digests, so they have no miniature.
 GENERATED = {

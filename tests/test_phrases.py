@@ -12,8 +12,8 @@ import hicem.datasets.phrases as phrases_module
 from hicem.datasets.base import Sizes
 from hicem.datasets.phrases import CUB_PHRASE_ATTRIBUTES, load_phrases, truth_on_test, vocabulary
 from hicem.datasets.shapes import shapes
-from hicem.downloads import MissingData
 from hicem.hierarchy import Concept, Hierarchy
+from hicem.support.downloads import MissingData
 
 SHAPES = shapes(Sizes(2, 2, 40))
 SYNTHETIC_CUB = replace(

@@ -18,11 +18,11 @@ from playwright.sync_api import sync_playwright
 
 from hicem.hierarchy import hierarchy_from_json
 from hicem.models.hicem import HiCEM, sides_by_level
-from hicem.paper.parameters import make_request
-from hicem.paper.plan import make_plan
-from hicem.paper.playground import describe_model, encodings, playground_data, save_playground
-from hicem.paper.screens import find_chromium
-from hicem.storage import FORMAT_VERSIONS
+from hicem.paper.run.parameters import make_request
+from hicem.paper.run.plan import make_plan
+from hicem.paper.run.playground import describe_model, encodings, playground_data, save_playground
+from hicem.paper.show.screens import find_chromium
+from hicem.support.storage import FORMAT_VERSIONS
 
 ROOT = Path(__file__).resolve().parents[1]
 ASSETS = ROOT / "nbs" / "playground"

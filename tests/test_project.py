@@ -24,22 +24,14 @@ MODULES = {
 }
 
 # From the bottom up. A module may import from its own layer and from those below.
-PLUMBING = {
-    "archives",
-    "cluster",
-    "compiled",
-    "downloads",
-    "progress",
-    "provenance",
-    "runtime",
-    "spreadsheets",
-}
 LAYERS = [
-    {"hierarchy", "metrics", "storage", *PLUMBING},
+    {"support", "_released.aliases"},
+    {"hierarchy", "metrics", "_kernels"},
     {"backbones", "datasets", "kitchens", "models", "splitting"},
-    {"evaluation", "training"},
-    {"estimator", "explain", "inputs", "naming", "paper", "study"},
-    {"cli", "website"},
+    {"evaluation", "explain", "naming", "training"},
+    {"estimator", "inputs", "paper", "paper.run"},
+    {"paper.show", "study"},
+    {"cli", "website", "_released"},
 ]
 LAYER_OF = {part: height for height, layer in enumerate(LAYERS) for part in layer}
 
@@ -63,7 +55,8 @@ def imported_modules(module):
 def layer(module):
     if module == "hicem":
         return LAYER_OF["estimator"]
-    part = module.split(".")[1]
+    parts = module.split(".")[1:3]
+    part = ".".join(parts) if ".".join(parts) in LAYER_OF else parts[0]
     assert part in LAYER_OF, f"Give hicem.{part} a place in LAYERS."
     return LAYER_OF[part]
 
@@ -74,6 +67,12 @@ def test_imports_run_downward_without_cycles():
     heights = {module: layer(module) for module in MODULES}
     assert [(user, used) for user in graph for used in graph[user] if heights[used] > heights[user]] == []
     TopologicalSorter(graph).prepare()
+
+
+def test_the_pages_read_records_and_run_nothing():
+    shown = [module for module in MODULES if module.startswith("hicem.paper.show.")]
+    used = {name for module in shown for name in imported_modules(module)}
+    assert "hicem.paper.records" in used and not any(name.startswith("hicem.paper.run") for name in used)
 
 
 # Libraries are imported first, so that only hicem's own doings are measured.

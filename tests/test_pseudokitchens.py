@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from hicem.datasets.pseudokitchens import pseudokitchens
-from hicem.downloads import MissingData
+from hicem.support.downloads import MissingData
 
 IDS = {"Apple 3": 0x3F800000, "Pear 1": 0xBF123456, "Tin Tomatoes 12": 0x11223344, "Milk 1": 0x40000000}
 

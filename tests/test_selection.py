@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score, f1_score
 
 from hicem.splitting.selection import select_sub_concepts
-from hicem.storage import load_json
+from hicem.support.storage import load_json
 
 sys.path.append(str(Path(__file__).parent / "benchmarks"))
 from selection_scores import one_to_one_f1, task_label_children, true_corrections

@@ -3,7 +3,7 @@
 import pytest
 from check_site import browser_faults, file_faults, search_faults, served
 
-from hicem.paper.screens import find_chromium
+from hicem.paper.show.screens import find_chromium
 
 MENU = '<nav><a href="index.html">Home</a> <a href="other.html">Other</a></nav>'
 SOUND = (

@@ -6,8 +6,8 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from hicem import storage
-from hicem.storage import UnreadableFile, fingerprint, load_arrays, load_json, save_arrays, save_json
+from hicem.support import storage
+from hicem.support.storage import UnreadableFile, fingerprint, load_arrays, load_json, save_arrays, save_json
 
 SYNTHETIC_ARRAYS = {"weights": np.arange(6, dtype=np.float32).reshape(2, 3), "kept": np.array([True, False])}
 
@@ -104,7 +104,7 @@ def test_content_that_could_not_be_read_back_is_not_written(tmp_path, content):
 def test_a_process_that_dies_while_writing_leaves_the_old_file(stored):
     script = """
 import os, pathlib, sys
-from hicem.storage import atomic_path
+from hicem.support.storage import atomic_path
 with atomic_path(pathlib.Path(sys.argv[1])) as scratch:
     scratch.write_text("half")
     os._exit(9)

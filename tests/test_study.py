@@ -17,12 +17,12 @@ from synthetic_study import N_IMAGES, hidden_fields, synthetic_image, synthetic_
 
 from hicem import HiCEMClassifier, load
 from hicem.cli.main import main
-from hicem.storage import UnreadableFile
 from hicem.study import create_study
 from hicem.study.app import create_app
 from hicem.study.folder import open_study, write_study
 from hicem.study.questions import IMAGE, RELATIONSHIP, SubConcept, deal, make_pairs
 from hicem.study.store import Store, new_id
+from hicem.support.storage import UnreadableFile
 
 
 def run(*words):

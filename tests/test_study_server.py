@@ -13,7 +13,7 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from synthetic_study import hidden_fields, served, synthetic_study
 
-from hicem.paper import screens
+from hicem.paper.show import screens
 from hicem.study.questions import IMAGE
 from hicem.study.store import Store
 

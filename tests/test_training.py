@@ -6,7 +6,7 @@ from hicem.evaluation import hits_under_corrections
 from hicem.hierarchy import Concept, Hierarchy
 from hicem.models.flat import CBM, CEM
 from hicem.models.hicem import HiCEM
-from hicem.runtime import seeded
+from hicem.support.runtime import seeded
 from hicem.training import Examples, JointLoss, TrainingSettings, predict, train
 
 MEALS = Hierarchy([Concept("fruit", ["apple", "pear"], ["bread"])])

@@ -7,7 +7,6 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score, roc_auc_score, silhouette_score
 from torch.nn import functional as F
 
-from hicem.runtime import seeded
 from hicem.splitting import turtle
 from hicem.splitting.candidates import Candidates
 from hicem.splitting.merging import match_candidates_to_bank
@@ -25,6 +24,7 @@ from hicem.splitting.turtle import (
     stack_views,
     sweep,
 )
+from hicem.support.runtime import seeded
 
 FORMS = [(BatchedSteps, torch.float64, 1e-9), (CompiledSteps, torch.float32, 2e-5)]
 

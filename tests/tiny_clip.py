@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from hicem.backbones.base import Preprocessing
 from hicem.backbones.clip import CLIP_REPOSITORIES
 from hicem.datasets.shapes import draw_scene
-from hicem.runtime import seeded
+from hicem.support.runtime import seeded
 
 SHAPES, COLOURS = ("square", "circle", "triangle", "hexagon"), ("red", "green", "blue", "purple")
 _SCENES = [(shape, *colours) for shape, colours in product(SHAPES, permutations(COLOURS, 2))]

@@ -15,8 +15,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from ..downloads import MissingData
-from ..storage import Array, fingerprint
+from ..support.downloads import MissingData
+from ..support.storage import Array, fingerprint
 
 # %% ../../nbs/api/backbones/base.ipynb #4c223f8d
 @dataclass(frozen=True)

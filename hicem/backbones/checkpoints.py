@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 from safetensors import SafetensorError, safe_open
 
 from .base import weights_file
-from ..downloads import MissingData
-from ..storage import file_digest, fingerprint
+from ..support.downloads import MissingData
+from ..support.storage import file_digest, fingerprint
 
 # %% ../../nbs/api/backbones/checkpoints.ipynb #38c61165
 @cache

@@ -17,11 +17,11 @@ from safetensors.torch import load_file
 
 from .base import Backbone, Preprocessing
 from .checkpoints import Checkpoint, find_checkpoint
-from ..downloads import MissingData
-from ..progress import progress
-from ..provenance import code_fingerprint
-from ..runtime import pick_device, seeded
-from ..storage import Array, fingerprint
+from ..support.downloads import MissingData
+from ..support.progress import progress
+from ..support.provenance import code_fingerprint
+from ..support.runtime import pick_device, seeded
+from ..support.storage import Array, fingerprint
 
 # %% ../../nbs/api/backbones/clip.ipynb #1c22a988
 def _load(checkpoint: Checkpoint) -> Any:

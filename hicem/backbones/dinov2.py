@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 from .base import Backbone, Preprocessing
 from .checkpoints import Checkpoint, find_checkpoint
-from ..downloads import MissingData
-from ..provenance import code_fingerprint
-from ..storage import fingerprint
+from ..support.downloads import MissingData
+from ..support.provenance import code_fingerprint
+from ..support.storage import fingerprint
 
 # %% ../../nbs/api/backbones/dinov2.ipynb #25d39975
 class _ClassToken(nn.Module):

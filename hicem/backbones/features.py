@@ -18,10 +18,10 @@ import torch
 
 from .base import Backbone, encode_pixels
 from ..datasets.base import Images
-from ..progress import progress
-from ..provenance import code_fingerprint, library_versions
-from ..runtime import pick_device
-from ..storage import Array, fingerprint, load_or_compute, scratch_array
+from ..support.progress import progress
+from ..support.provenance import code_fingerprint, library_versions
+from ..support.runtime import pick_device
+from ..support.storage import Array, fingerprint, load_or_compute, scratch_array
 
 # %% ../../nbs/api/backbones/features.ipynb #63a2a25b
 SHARD_SIZE, _BATCH_SIZE = 512, 64

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .base import Backbone, Preprocessing, weights_file
-from ..provenance import code_fingerprint
-from ..storage import file_digest, fingerprint
+from ..support.provenance import code_fingerprint
+from ..support.storage import file_digest, fingerprint
 
 # %% ../../nbs/api/backbones/resnet.ipynb #fcf84d2d
 class GridPool(nn.Module):

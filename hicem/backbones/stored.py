@@ -17,7 +17,7 @@ import torch
 from .base import Backbone
 from .features import cached_features, feature_shards, features_key, shard_paths
 from ..datasets.base import Dataset
-from ..storage import Array, fingerprint
+from ..support.storage import Array, fingerprint
 
 # %% ../../nbs/api/backbones/stored.ipynb #385062c3
 Pieces = dict[Path, Callable[[], object]]  # independent work, each by the last file that it writes

@@ -13,17 +13,17 @@ from typing import Any
 import click
 import numpy as np
 
+from ..backbones.registry import BACKBONES, describe_backbone, encode_images, named_backbone
 from .options import FILE, check_writable, reading_options, show_notes
 from .summary import accuracy_lines, held_back_scores, tree_lines
 from ..estimator.classifier import HiCEMClassifier
 from ..estimator.fitting import hold_out
-from ..inputs.encoding import BACKBONES, describe_backbone, encode_images, named_backbone
 from ..inputs.labelled import Labelled, read_labelled
 from ..inputs.roles import Roles
 from ..inputs.source import REVIEW_PAGE, describe_source, save_training_features
 from ..inputs.tables import TableOptions
-from ..runtime import pick_device
-from ..storage import Array
+from ..support.runtime import pick_device
+from ..support.storage import Array
 
 # %% ../../nbs/api/cli/fit.ipynb #29a98858
 def _check_destination(folder: Path, *, overwrite: bool) -> None:

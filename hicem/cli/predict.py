@@ -16,15 +16,15 @@ import click
 import numpy as np
 import pandas as pd
 
+from ..backbones.registry import encode_images, restore_backbone
 from .options import FILE, FOLDER, check_output_file, reading_options, show_notes
 from .summary import reading_order
 from ..estimator.classifier import HiCEMClassifier, load
 from ..inputs.corrections import parse_corrections, read_corrections
-from ..inputs.encoding import encode_images, restore_backbone
 from ..inputs.tables import TableOptions
 from ..inputs.unlabelled import Unlabelled, read_unlabelled
-from ..spreadsheets import inert
-from ..storage import Array, atomic_path
+from ..support.spreadsheets import inert
+from ..support.storage import Array, atomic_path
 
 # %% ../../nbs/api/cli/predict.ipynb #67b26196
 _Columns = list[tuple[str, Sequence[str]]]

@@ -11,10 +11,10 @@ from pathlib import Path
 import click
 
 from .options import FOLDER, check_output_file, show_notes
-from .page import review_page
+from .review_page import review_page
 from ..estimator.classifier import load
 from ..inputs.source import REVIEW_PAGE, training_features, training_images
-from ..storage import write_text
+from ..support.storage import write_text
 
 # %% ../../nbs/api/cli/review.ipynb #1dcc30fe
 @click.command()

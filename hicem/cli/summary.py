@@ -15,7 +15,7 @@ from scipy.stats import binomtest
 
 from ..estimator.classifier import HiCEMClassifier
 from ..hierarchy import Hierarchy, Side
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/cli/summary.ipynb #1f2d70ac
 def held_back_scores(

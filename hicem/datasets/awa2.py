@@ -25,7 +25,7 @@ from hicem.datasets.photos import (
     list_classes,
 )
 from ..hierarchy import Concept, Hierarchy
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/datasets/awa2.ipynb #2dd904f5
 _GROUPS = {

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 from PIL.Image import Image
 
 from ..hierarchy import Hierarchy
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/datasets/base.ipynb #941b9f3f
 @dataclass(frozen=True)

@@ -30,9 +30,9 @@ from hicem.datasets.photos import (
     find_or_unpack,
     hold_out,
 )
-from ..downloads import MissingData
 from ..hierarchy import Concept, Hierarchy
-from ..storage import Array
+from ..support.downloads import MissingData
+from ..support.storage import Array
 
 # %% ../../nbs/api/datasets/cub.ipynb #ef07a5c0
 _PARTS = (

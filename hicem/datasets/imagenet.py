@@ -27,9 +27,9 @@ from hicem.datasets.photos import (
     hold_out,
     list_classes,
 )
-from ..downloads import MissingData, download
 from ..hierarchy import Hierarchy
-from ..storage import Array
+from ..support.downloads import MissingData, download
+from ..support.storage import Array
 
 # %% ../../nbs/api/datasets/imagenet.ipynb #107dcdea
 # fmt: off

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from ..downloads import MissingData
-from ..storage import Array
+from ..support.downloads import MissingData
+from ..support.storage import Array
 
 # %% ../../nbs/api/datasets/metadata.ipynb #3559c85d
 def damaged(path: Path, fault: str) -> ValueError:

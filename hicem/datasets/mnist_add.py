@@ -18,10 +18,10 @@ import numpy as np
 from PIL import Image
 
 from .base import Dataset, Images, Sizes, Split
-from ..downloads import MissingData, download
 from ..hierarchy import Concept, Hierarchy
-from ..provenance import code_fingerprint
-from ..storage import Array, fingerprint
+from ..support.downloads import MissingData, download
+from ..support.provenance import code_fingerprint
+from ..support.storage import Array, fingerprint
 
 # %% ../../nbs/api/datasets/mnist_add.ipynb #24536323
 _HIGH, _LOW = (4, 5, 6), (0, 1, 2, 3)

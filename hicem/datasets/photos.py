@@ -17,12 +17,12 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..archives import archive_format, unpack
 from .base import Dataset, Images, Split
-from ..downloads import MissingData, download
 from ..hierarchy import Hierarchy
-from ..progress import progress
-from ..storage import Array, fingerprint
+from ..support.archives import archive_format, unpack
+from ..support.downloads import MissingData, download
+from ..support.progress import progress
+from ..support.storage import Array, fingerprint
 
 # %% ../../nbs/api/datasets/photos.ipynb #bafe68b7
 def find_or_unpack(

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .base import Dataset
-from ..downloads import MissingData, download
-from ..progress import say
-from ..storage import Array
+from ..support.downloads import MissingData, download
+from ..support.progress import say
+from ..support.storage import Array
 
 # %% ../../nbs/api/datasets/phrases.ipynb #b83022e5
 class _WordList(NamedTuple):

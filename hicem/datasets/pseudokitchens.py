@@ -16,14 +16,14 @@ import numpy as np
 
 from .base import Dataset, Images, Split
 from .photos import file_images
-from ..downloads import MissingData
 from ..hierarchy import Concept, Hierarchy
 from ..kitchens.cryptomatte import read_cryptomatte
 from ..kitchens.folder import MANIFEST, example_files, load_manifest
 from ..kitchens.recipes import HIERARCHY, RECIPES
 from ..kitchens.sampling import SPLITS
 from ..kitchens.scenes import read_scene
-from ..progress import progress
+from ..support.downloads import MissingData
+from ..support.progress import progress
 
 # %% ../../nbs/api/datasets/pseudokitchens.ipynb #c5b40fa3
 class Example(NamedTuple):

@@ -13,8 +13,8 @@ from PIL import Image, ImageDraw
 
 from .base import Dataset, Images, Sizes, Split
 from ..hierarchy import Concept, Hierarchy
-from ..provenance import code_fingerprint
-from ..storage import fingerprint
+from ..support.provenance import code_fingerprint
+from ..support.storage import fingerprint
 
 # %% ../../nbs/api/datasets/shapes.ipynb #ee0a6abc
 _CORNERS = {"square": 4, "circle": 0, "triangle": 3, "hexagon": 6}

@@ -17,7 +17,7 @@ import torch
 
 from ..hierarchy import Hierarchy
 from ..models.interventions import InterventionRules
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/estimator/arguments.ipynb #1be0242f
 def untensored(values: Any) -> Any:

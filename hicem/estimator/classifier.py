@@ -26,7 +26,7 @@ from .settings import check_settings, settings_from_json, settings_to_json
 from .state import State, frozen_network, row_keys, state_from_stored, state_to_stored
 from ..hierarchy import Hierarchy
 from ..models.flat import CEM
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/estimator/classifier.ipynb #fba48846
 class _Configured(_Editing):

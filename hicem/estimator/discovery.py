@@ -14,9 +14,9 @@ import torch
 from .tree import LabelledTree, release_uncovered
 from ..hierarchy import Side, grow
 from ..models.flat import CEM
-from ..progress import progress
 from ..splitting.selection import select_sub_concepts
-from ..storage import Array
+from ..support.progress import progress
+from ..support.storage import Array
 
 # %% ../../nbs/api/estimator/discovery.ipynb #5634efbb
 @torch.no_grad()

@@ -22,8 +22,8 @@ from .tree import LabelledTree
 from ..hierarchy import Hierarchy
 from ..models.flat import CEM
 from ..models.hicem import HiCEM
-from ..runtime import pick_device, seeded
-from ..storage import Array
+from ..support.runtime import pick_device, seeded
+from ..support.storage import Array
 from ..training import Examples, TrainingSettings, predict, train
 
 # %% ../../nbs/api/estimator/fitting.ipynb #e18a65ab

@@ -22,7 +22,7 @@ from ..explain.curves import correction_curves
 from ..explain.explanation import Explanation, explain_example
 from ..hierarchy import Hierarchy
 from ..models.base import Prediction
-from ..storage import Array
+from ..support.storage import Array
 from ..training import Examples
 
 # %% ../../nbs/api/estimator/predicting.ipynb #547efccb

@@ -11,7 +11,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..storage import Array, UnreadableFile, fingerprint, load_arrays, load_json, save_arrays, save_json
+from hicem.support.storage import (
+    Array,
+    UnreadableFile,
+    fingerprint,
+    load_arrays,
+    load_json,
+    save_arrays,
+    save_json,
+)
 
 # %% ../../nbs/api/estimator/saving.ipynb #6df16c46
 def _arrays_path(folder: Path, description: Mapping[str, Any]) -> Path:

@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from ..hierarchy import Hierarchy, hierarchy_from_json, hierarchy_to_json
-from ..runtime import pick_device
+from ..support.runtime import pick_device
 
 # %% ../../nbs/api/estimator/settings.ipynb #124304cd
 _CHOICES = {"sides": ("positive", "both"), "method": ("clustering", "sae")}

@@ -18,8 +18,8 @@ from .fitting import Scaling
 from .tree import LabelledTree
 from ..hierarchy import Hierarchy, hierarchy_from_json, hierarchy_to_json
 from ..models.hicem import HiCEM
-from ..runtime import seeded
-from ..storage import Array
+from ..support.runtime import seeded
+from ..support.storage import Array
 
 # %% ../../nbs/api/estimator/state.ipynb #1d0bb95e
 def frozen_network(hierarchy: Hierarchy, weights: Mapping[str, Tensor]) -> HiCEM:

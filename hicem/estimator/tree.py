@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from ..hierarchy import Concept, Hierarchy, Side
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/estimator/tree.ipynb #9f949518
 class LabelledTree(NamedTuple):

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..evaluation import hits_under_corrections
 from .checking import check_values
 from ..models.hicem import HiCEM
-from ..progress import progress
+from ..support.progress import progress
 from ..training import Examples
 
 # %% ../../nbs/api/explain/curves.ipynb #eabe3021

@@ -20,7 +20,7 @@ from .tables import Table, TableOptions, fold, read_table
 from .unlabelled import Unlabelled
 from .values import parse_flag, read_flags
 from ..models.interventions import InterventionRules
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/inputs/corrections.ipynb #4e95d39f
 def _matches(name: str, hierarchy: Hierarchy) -> list[int]:

@@ -21,7 +21,7 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from .problems import Problems
-from ..progress import progress
+from ..support.progress import progress
 
 # %% ../../nbs/api/inputs/images.ipynb #9f60fb6b
 def _eight_bit(image: Image.Image) -> Image.Image:

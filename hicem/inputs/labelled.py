@@ -17,7 +17,7 @@ from .problems import describe_rows
 from .roles import Roles, assign_roles
 from .tables import Table, TableOptions, read_table
 from .values import parse_flag, read_classes, read_flags, read_image_paths, read_numbers
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/inputs/labelled.ipynb #3f486f44
 class Labelled(NamedTuple):

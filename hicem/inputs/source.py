@@ -15,7 +15,7 @@ import numpy as np
 from .images import locate_images
 from .labelled import Labelled
 from .problems import Problems
-from ..storage import Array, UnreadableFile, fingerprint, load_arrays, save_arrays
+from ..support.storage import Array, UnreadableFile, fingerprint, load_arrays, save_arrays
 
 # %% ../../nbs/api/inputs/source.ipynb #57ac85f7
 def describe_source(

@@ -15,7 +15,7 @@ from .problems import Problems
 from .roles import image_column
 from .tables import Table, TableOptions, read_table
 from .values import read_image_paths, read_numbers
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/inputs/unlabelled.ipynb #c60919da
 class Unlabelled(NamedTuple):

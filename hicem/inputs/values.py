@@ -18,7 +18,7 @@ import numpy as np
 
 from .images import check_images, locate_images
 from .tables import Table, fold
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/inputs/values.ipynb #90bb25bc
 _FLAGS = {

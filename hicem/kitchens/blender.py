@@ -19,7 +19,7 @@ from PIL import Image
 
 from .materials import Material, as_texture
 from .meshes import Model, triangles
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/kitchens/blender.ipynb #064a33e9
 def blender() -> Any:

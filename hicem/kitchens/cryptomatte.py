@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import OpenEXR
 
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/kitchens/cryptomatte.ipynb #2d9723a5
 class Cryptomatte(NamedTuple):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
-from ..storage import UnreadableFile, load_json, save_json
+from ..support.storage import UnreadableFile, load_json, save_json
 
 # %% ../../nbs/api/kitchens/folder.ipynb #c415be8a
 MANIFEST = "kitchens.json"

@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.colors import to_rgb
 from scipy.ndimage import gaussian_filter
 
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/kitchens/materials.ipynb #853578b2
 Paint = str | Array  # a colour such as "#c83228", or a texture

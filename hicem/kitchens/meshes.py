@@ -16,7 +16,7 @@ from scipy.interpolate import CubicSpline
 from scipy.spatial.transform import Rotation
 
 from .materials import Material
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/kitchens/meshes.ipynb #84bc0a52
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from .assets.catalogue import rounded_size
 from .blender import add_object, blender, quietly
 from .recipes import INGREDIENTS
 from .scenes import DISTRACTOR
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/kitchens/own_assets.ipynb #b167531e
 def find_assets(folder: Path) -> dict[str, list[Path]]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from .assets.rooms import Surface
 from .scenes import DISTRACTOR, Item
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/kitchens/placement.ipynb #99b679f8
 ModelSizes = Mapping[str, Sequence[Array]]  # by name and variant: width, depth and height

@@ -18,13 +18,13 @@ from typing import Any
 
 from PIL import Image
 
-from ..cluster import connect
 from .folder import Manifest, claim, example_files
 from .sampling import SPLITS, sample_scene
 from .scenes import save_scene
 from .studio import SAMPLES, Picture, Studio
-from ..progress import progress, say
-from ..storage import atomic_path, file_digest
+from ..support.dask_cluster import connect
+from ..support.progress import progress, say
+from ..support.storage import atomic_path, file_digest
 
 # %% ../../nbs/api/kitchens/rendering.ipynb #9187e8ed
 def shard_examples(counts: Mapping[str, int], shard: int = 1, shards: int = 1) -> list[tuple[str, int]]:

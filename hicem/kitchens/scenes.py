@@ -13,7 +13,7 @@ from typing import Any
 
 from .assets.rooms import FLOORS, KITCHENS, WALLS
 from .recipes import INGREDIENTS, RECIPES
-from ..storage import load_json, save_json
+from ..support.storage import load_json, save_json
 
 # %% ../../nbs/api/kitchens/scenes.ipynb #0aa3bbd0
 DISTRACTOR = "Distractor"

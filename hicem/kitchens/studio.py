@@ -22,7 +22,7 @@ from .cryptomatte import Cryptomatte, read_cryptomatte
 from .meshes import Model
 from .own_assets import find_assets, import_mesh
 from .scenes import Item, Scene
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/kitchens/studio.ipynb #c46e314f
 class Picture(NamedTuple):

@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from ..compiled import suits_loops
+from .._kernels.compiling import suits_loops
+from .._kernels.tree import fused_tree
+from .._kernels.tree_probs import wire
 from ..hierarchy import Hierarchy, Side
 from .base import ConceptModel, Prediction, label_predictor, override
-from .fused import fused_tree
-from .tree_probs import wire
 
 # %% ../../nbs/01_hicem.ipynb #bb03129c
 SHARPNESS = 200

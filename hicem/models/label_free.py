@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..progress import progress, say
-from ..runtime import pick_device, seeded
-from ..storage import Array
+from ..support.progress import progress, say
+from ..support.runtime import pick_device, seeded
+from ..support.storage import Array
 
 # %% ../../nbs/api/models/label_free.ipynb #b2977c59
 @dataclass(frozen=True)

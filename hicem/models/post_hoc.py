@@ -15,9 +15,9 @@ from sklearn.preprocessing import StandardScaler, normalize
 from torch import nn
 from torch.nn import functional as F
 
-from ..progress import progress
-from ..runtime import pick_device, seeded
-from ..storage import Array
+from ..support.progress import progress
+from ..support.runtime import pick_device, seeded
+from ..support.storage import Array
 
 # %% ../../nbs/api/models/post_hoc.ipynb #d0423e74
 class PostHocCBM(NamedTuple):

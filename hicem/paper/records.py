@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .names import method_of
-from ..storage import UnreadableFile, load_json, save_json
+from .names import DATASETS, is_known_row, method_of
+from ..support.storage import UnreadableFile, load_json, save_json
 
 # %% ../../nbs/api/paper/records.ipynb #c028d668
 @dataclass(frozen=True)
@@ -63,6 +63,10 @@ class Summary(NamedTuple):
     note: str  # why there is no mean, or what the data covers
 
 
+def _cell(dataset: str, row: str) -> tuple[str, str]:
+    return dataset, method_of(row) if is_known_row(row) else row
+
+
 @dataclass(frozen=True)
 class Results:
     "The records of a run, and why the others are absent."
@@ -70,14 +74,19 @@ class Results:
     records: tuple[Record, ...]
     not_run: Mapping[tuple[str, str], str] = field(default_factory=dict)  # by dataset and method
 
+    @property
+    def datasets(self) -> list[str]:
+        "The paper's datasets, then any others that have records."
+        return list(dict.fromkeys([*DATASETS, *(record.dataset for record in self.records)]))
+
     def of(self, dataset: str, row: str) -> list[Record]:
         "The records behind one cell, by seed."
-        cell = (dataset, method_of(row))
+        cell = _cell(dataset, row)
         return sorted((r for r in self.records if (r.dataset, r.method) == cell), key=lambda r: r.seed)
 
     def reason(self, dataset: str, row: str) -> str:
         "Why a cell has no records."
-        return self.not_run.get((dataset, method_of(row)), "not part of this run")
+        return self.not_run.get(_cell(dataset, row), "not part of this run")
 
     def summary(self, dataset: str, row: str, metric: str) -> Summary:
         "The mean and standard deviation of `metric`."

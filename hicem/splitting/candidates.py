@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from ..hierarchy import Side
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/splitting/candidates.ipynb #664a2315
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg
 from sklearn.cluster import KMeans
 
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/splitting/contrast.ipynb #f0c018b3
 def scatter(centred: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .candidates import Candidates
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/splitting/matching.ipynb #fbfcffe0
 def bank_aucs(candidates: Candidates, bank: Array) -> Array:

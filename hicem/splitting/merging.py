@@ -11,7 +11,7 @@ from scipy import sparse
 
 from .candidates import Candidates
 from .matching import Match, bank_aucs
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/splitting/merging.ipynb #5821d29b
 def match_candidates_to_bank(

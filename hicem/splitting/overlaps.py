@@ -14,7 +14,7 @@ from scipy import linalg
 from scipy.special import expit, softmax
 
 from .contrast import scatter
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/splitting/overlaps.ipynb #a3fb14e7
 MAX_CHILDREN, MAX_MEMBERS = 7, 3000  # the size of the search

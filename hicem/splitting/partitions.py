@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 
 from .contrast import group_means, scatter
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/splitting/partitions.ipynb #17316963
 def on_sphere(view: Array) -> Array:

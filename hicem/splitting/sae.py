@@ -21,10 +21,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..progress import progress
-from ..runtime import pick_device
-from .kernels import scan_rows, sum_rows
+from .._kernels.sae import scan_rows, sum_rows
 from .tiles import Problem, Sums, row_tiles, scan_tiles, sum_tiles
+from ..support.progress import progress
+from ..support.runtime import pick_device
 
 # %% ../../nbs/02_sae_splitting.ipynb #29b832f3
 def standardise_rows(embeddings: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ from hicem.splitting.partitions import (
     straighten,
 )
 from .sae import BatchTopKSAE
-from ..storage import Array
+from ..support.storage import Array
 
 # %% ../../nbs/api/splitting/selection.ipynb #35f427cd
 @dataclass(frozen=True)

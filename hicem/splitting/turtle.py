@@ -23,11 +23,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import weight_norm
 
-from ..progress import progress
-from ..runtime import pick_device, seeded
+from .._kernels.turtle import add_head_gradients, cut_into_tiles, fit_classifiers, label_tiles
 from .candidates import Candidates, split_side
-from .turtle_kernels import add_head_gradients, cut_into_tiles, fit_classifiers, label_tiles
-from ..storage import Array
+from ..support.progress import progress
+from ..support.runtime import pick_device, seeded
+from ..support.storage import Array
 
 # %% ../../nbs/03_cluster_splitting.ipynb #4b924e0a
 class Turtle(nn.Module):

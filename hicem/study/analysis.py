@@ -14,13 +14,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
 
-from ..spreadsheets import csv_text
-from ..storage import write_text
 from .counts import ANSWERS, GROUPS
 from .folder import Study
 from .questions import CHOICES, IMAGE
 from .significance import chi_square
 from .store import Store
+from ..support.spreadsheets import csv_text
+from ..support.storage import write_text
 
 # %% ../../nbs/api/study/analysis.ipynb #ed52908a
 WARM_UP = 5

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from PIL import Image
 
-from ..progress import progress
-from ..storage import UnreadableFile, fingerprint, load_json, save_json, write_text
 from .questions import MAX_QUESTIONS, Pair, Question
+from ..support.progress import progress
+from ..support.storage import UnreadableFile, fingerprint, load_json, save_json, write_text
 
 # %% ../../nbs/api/study/folder.ipynb #778110de
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
 from typing import NamedTuple
 
-from ..storage import UnreadableFile
 from .folder import Study
 from .questions import CHOICES, Question, deal
+from ..support.storage import UnreadableFile
 
 # %% ../../nbs/api/study/store.ipynb #31c4ee19
 _ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"

@@ -3,7 +3,7 @@
 "use strict";
 
 class HiCEM {
-  // Takes what hicem.paper.playground.describe_model returns.
+  // Takes what hicem.paper.run.playground.describe_model returns.
   constructor({ names, parents, sides, width, sharpness, weight, bias }) {
     Object.assign(this, { names, parents, sides, width, sharpness });
     this.weight = HiCEM.unpack(weight);

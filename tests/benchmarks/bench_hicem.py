@@ -5,7 +5,7 @@ from harness import Result, median_seconds, milliseconds
 
 from hicem.hierarchy import Concept, Hierarchy
 from hicem.models.hicem import HiCEM, as_loop
-from hicem.runtime import seeded
+from hicem.support.runtime import seeded
 from hicem.training import Examples, LeanAdam, Learner, TrainingSettings
 
 BATCH_SIZE, N_FEATURES, N_CLASSES = 256, 768, 200

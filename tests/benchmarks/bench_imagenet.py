@@ -25,10 +25,10 @@ def pipeline(folder, sizes, report):
     resource.setrlimit(resource.RLIMIT_DATA, (LIMIT, LIMIT))
     from synthetic_workspaces import synthetic_workspace, with_bank
 
-    from hicem.paper.discovery import cem_sides, discover_with_sae
-    from hicem.paper.methods import RECIPES
     from hicem.paper.names import Method
-    from hicem.paper.stages import Trial
+    from hicem.paper.run.discovery import cem_sides, discover_with_sae
+    from hicem.paper.run.methods import RECIPES
+    from hicem.paper.run.stages import Trial
 
     space, kinds = synthetic_workspace(Path(folder), sizes, N_FEATURES, N_CONCEPTS, N_CLASSES)
     report(("imports, and writing the synthetic cache", f"{sizes[0]:,} x {N_FEATURES}"))

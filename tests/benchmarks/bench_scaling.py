@@ -13,9 +13,9 @@ from synthetic_workspaces import synthetic_workspace, with_bank
 
 from hicem.models.flat import CBM, CEM
 from hicem.models.hicem import HiCEM
-from hicem.paper.discovery import cem_sides, discover_with_clustering, discover_with_sae
-from hicem.paper.scoring import score_model
-from hicem.paper.stages import Trial
+from hicem.paper.run.discovery import cem_sides, discover_with_clustering, discover_with_sae
+from hicem.paper.run.scoring import score_model
+from hicem.paper.run.stages import Trial
 from hicem.splitting.selection import select_sub_concepts
 
 SMALL, LARGE = 10_000, 100_000

@@ -11,7 +11,6 @@ import torch
 from harness import Result, median_seconds, milliseconds
 from sklearn.metrics import silhouette_score
 
-from hicem.runtime import seeded
 from hicem.splitting.turtle import (
     Turtle,
     draw_batches,
@@ -21,6 +20,7 @@ from hicem.splitting.turtle import (
     soft_labels,
     stack_views,
 )
+from hicem.support.runtime import seeded
 
 ROWS, WIDTH, COUNTS, ITERATIONS = 5000, 16, range(2, 51), 3
 

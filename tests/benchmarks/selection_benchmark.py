@@ -22,8 +22,8 @@ from hicem import HiCEMClassifier
 from hicem.estimator import classifier
 from hicem.estimator.fitting import fit_scaling
 from hicem.hierarchy import Side
-from hicem.provenance import code_fingerprint, library_versions
-from hicem.storage import save_json
+from hicem.support.provenance import code_fingerprint, library_versions
+from hicem.support.storage import save_json
 from hicem.training import predict
 
 RECORDS = Path(__file__).parents[2] / "data/benchmarks/selection"

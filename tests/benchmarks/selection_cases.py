@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from hicem.hierarchy import Side
-from hicem.paper.parameters import make_request
-from hicem.paper.stages import Workspace
+from hicem.paper.run.parameters import make_request
+from hicem.paper.run.stages import Workspace
 
 
 class Part(NamedTuple):

@@ -9,9 +9,9 @@ from hicem.backbones.features import SHARD_SIZE, shard_paths
 from hicem.backbones.resnet import tiny
 from hicem.datasets.base import Dataset, Images, Split
 from hicem.hierarchy import Concept, Hierarchy
-from hicem.paper.experiments import Experiment
-from hicem.paper.stages import Workspace
-from hicem.storage import save_arrays
+from hicem.paper.run.experiments import Experiment
+from hicem.paper.run.stages import Workspace
+from hicem.support.storage import save_arrays
 from hicem.training import TrainingSettings
 
 CPU, KINDS = torch.device("cpu"), 4

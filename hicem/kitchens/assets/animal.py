@@ -25,7 +25,7 @@ from hicem.kitchens.assets.organic import (
 )
 from ..materials import Material, blend
 from ..meshes import Mesh, Model, ball, box, lathe, place, spline, squared, warp
-from ...storage import Array
+from ...support.storage import Array
 
 # %% ../../../nbs/api/kitchens/assets/animal.ipynb #dd3784f8
 def _egg(shell: Material) -> Model:

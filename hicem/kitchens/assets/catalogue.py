@@ -12,7 +12,7 @@ import numpy as np
 
 from . import animal, containers, fruit, packets, utensils, vegetables
 from ..meshes import Model, bounds, grounded
-from ...storage import Array
+from ...support.storage import Array
 
 # %% ../../../nbs/api/kitchens/assets/catalogue.ipynb #77b778d1
 _BUILDERS = (

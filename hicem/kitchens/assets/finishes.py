@@ -9,7 +9,7 @@ __all__ = ['wood', 'marble', 'granite', 'plaster', 'tiles']
 import numpy as np
 
 from ..materials import Paint, as_texture, blend, noise
-from ...storage import Array
+from ...support.storage import Array
 
 # %% ../../../nbs/api/kitchens/assets/finishes.ipynb #11285be3
 def wood(light: str, dark: str, seed: int = 0) -> Array:

@@ -25,7 +25,7 @@ from hicem.kitchens.assets.organic import (
 )
 from ..materials import Material, blend, noise
 from ..meshes import Mesh, Model, ball, lathe, place, spline, warp
-from ...storage import Array
+from ...support.storage import Array
 
 # %% ../../../nbs/api/kitchens/assets/fruit.ipynb #71dc6871
 def _banana_skin(ends: str, freckle_rarity: float) -> Material:

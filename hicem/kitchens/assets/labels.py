@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from ...storage import Array
+from ...support.storage import Array
 
 # %% ../../../nbs/api/kitchens/assets/labels.ipynb #44014dfd
 Pen = ImageDraw.ImageDraw

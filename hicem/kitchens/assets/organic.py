@@ -26,7 +26,7 @@ from hicem.kitchens.meshes import (
     tube,
     warp,
 )
-from ...storage import Array
+from ...support.storage import Array
 
 # %% ../../../nbs/api/kitchens/assets/organic.ipynb #d2cb3512
 SKIN_PIXELS = 128

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from .labels import Label, front, small_print, wraparound
 from ..materials import Material, Paint
 from ..meshes import Mesh, Model, box, lathe, place, spline, squared, warp
-from ...storage import Array
+from ...support.storage import Array
 
 # %% ../../../nbs/api/kitchens/assets/packaging.ipynb #885564b8
 def crumpled(model: Model, depth: float, seed: int, spacing: float = 0.04) -> Model:

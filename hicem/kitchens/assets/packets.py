@@ -15,7 +15,7 @@ from .labels import Label, bowl, cow, cubes, front, loose, squares, wheat
 from .packaging import carton, crumpled, disc, paper_bag, pillow, sack, sleeve
 from ..materials import Material, as_texture, blend, noise
 from ..meshes import Mesh, Model, box, lathe, place, spline, squared, tube
-from ...storage import Array
+from ...support.storage import Array
 
 # %% ../../../nbs/api/kitchens/assets/packets.ipynb #3f1b2961
 def _butter_block() -> Model:
