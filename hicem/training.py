@@ -237,7 +237,7 @@ class History(NamedTuple):
 
 
 def train(
-    model: ConceptModel,  # trained in place, and left on `device`
+    model: ConceptModel,  # trained in place, and left on `device` in training mode
     examples: Examples,
     validation: Examples,
     settings: TrainingSettings,
@@ -249,7 +249,7 @@ def train(
     _check(model, examples, "training")
     _check(model, validation, "validation")
     device, generator = pick_device(device), torch.Generator().manual_seed(seed)
-    learner = Learner(model.to(device), examples, settings, generator)
+    learner = Learner(model.to(device).train(), examples, settings, generator)
     examples = Examples(*(tensor.to(device) for tensor in examples))
     schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(learner.optimiser, factor=0.1, patience=10)
     losses: dict[int, float] = {}

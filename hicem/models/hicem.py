@@ -7,6 +7,7 @@ __all__ = ['SHARPNESS', 'soft_maximum', 'sides_by_level', 'loop_forward', 'HiCEM
 
 # %% ../../nbs/01_hicem.ipynb #7f6457ff
 from itertools import pairwise
+from numbers import Real
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,7 @@ from .._kernels.tree import fused_tree
 from .._kernels.tree_probs import wire
 from ..hierarchy import Hierarchy, Side
 from .base import ConceptModel, Prediction, label_predictor, override
+from .regularisers import drop_features, drop_sides, swap_embeddings
 
 # %% ../../nbs/01_hicem.ipynb #bb03129c
 SHARPNESS = 200
@@ -164,8 +166,17 @@ class HiCEM(ConceptModel):
         *,
         embedding_size: int = 16,
         head: str = "linear",  # or "mlp"
+        feature_dropout: float = 0.0,  # the share of features hidden in each training batch
+        swap_share: float = 0.0,  # the share of a training batch that takes another example's embeddings
+        side_dropout: bool = False,  # also train on corrections that set all of a side's children absent
     ) -> None:
         super().__init__(hierarchy, n_features, n_classes)
+        for name, share in dict(feature_dropout=feature_dropout, swap_share=swap_share).items():
+            if not (isinstance(share, Real) and 0 <= share < 1):
+                raise ValueError(f"{name} must be a number from 0 up to, but not including, 1: {share!r}.")
+        if side_dropout not in (True, False):
+            raise ValueError(f"side_dropout must be True or False, not {side_dropout!r}.")
+        self.feature_dropout, self.swap_share, self.side_dropout = feature_dropout, swap_share, side_dropout
         sides = sides_by_level(hierarchy)
         self.embedding_size = embedding_size
         self.generators = nn.Linear(n_features, len(sides[0]) * embedding_size)
@@ -177,14 +188,28 @@ class HiCEM(ConceptModel):
         self.links, self.joins = nn.ModuleList(self._links), nn.ModuleList(self._joins)
         self._parts = wire(hierarchy, [side for level in sides for side in level])
 
+    @property
+    def _learning(self) -> bool:
+        return self.training and torch.is_grad_enabled()
+
+    def practice_marks(self, marks: Tensor, labels: Tensor) -> Tensor:
+        return (
+            drop_sides(marks, labels, self.rules.siblings) if self._learning and self.side_dropout else marks
+        )
+
     def encode(self, features: Tensor) -> list[Tensor]:
-        if self._fusing and self.fuses and suits_loops(features):
+        if self._learning and self.feature_dropout:
+            features = drop_features(features, self.feature_dropout)
+        swaps = self._learning and self.swap_share
+        if self._fusing and self.fuses and not swaps and suits_loops(features):
             return [self.generators.weight @ features.T]
         top = torch.addmm(self.generators.bias[:, None], self.generators.weight, features.T)
         preliminary = [F.leaky_relu(top, inplace=True).unflatten(0, (-1, self.embedding_size))]
         for link in self._links:
             preliminary.append(link.generate(preliminary[-1]))
         scores = [torch.bmm(self.scorer.weight.expand(len(level), 1, -1), level) for level in preliminary]
+        if swaps:
+            preliminary = swap_embeddings(preliminary, self.swap_share)
         return preliminary + [(score.squeeze(1) + self.scorer.bias).sigmoid() for score in scores]
 
     def _probs(self, scores: list[Tensor], resolved: Tensor | None) -> list[Tensor]:
