@@ -41,15 +41,15 @@ def _decimals(values: Array) -> list[str]:
     return [f"{value:.4f}" for value in values]
 
 
-def _answers(model: HiCEMClassifier, features: Any, marks: Array | None) -> _Columns:
+def _answers(model: HiCEMClassifier, features: Any, corrections: Array | None) -> _Columns:
     paths = model.hierarchy_.paths
-    interventions = None if marks is None else pd.DataFrame(marks, columns=list(paths))
+    interventions = None if corrections is None else pd.DataFrame(corrections, columns=list(paths))
     probs, names = model.predict_proba(features, interventions=interventions), model.classes_.astype(str)
     columns: _Columns = [("prediction", names[probs.argmax(1)]), ("probability", _decimals(probs.max(1)))]
-    if marks is not None:
+    if corrections is not None:
         said = [
             "; ".join(f"{paths[c]}={'yes' if row[c] else 'no'}" for c in np.flatnonzero(~np.isnan(row)))
-            for row in marks
+            for row in corrections
         ]
         columns += [("corrections", said), ("uncorrected", names[model.predict_proba(features).argmax(1)])]
     concepts = model.predict_concepts(features).to_numpy()
@@ -91,7 +91,7 @@ def _kept(examples: Unlabelled, names: Sequence[str]) -> _Columns:
 def _predictions(given: dict[str, Any]) -> str:
     model, options = load(given["folder"]), TableOptions(given["encoding"], given["sheet"], given["decimal"])
     source, hierarchy = _source(model, given["folder"]), model.hierarchy_
-    marks = parse_corrections(given["set"], hierarchy) if given["set"] else None
+    corrections = parse_corrections(given["set"], hierarchy) if given["set"] else None
     examples = read_unlabelled(
         given["input"], source, options, column=given["image_column"], image_folder=given["image_folder"]
     )
@@ -100,11 +100,13 @@ def _predictions(given: dict[str, Any]) -> str:
         others = [source.get("target", ""), *(source.get("features") or []), *given["keep"]]
         # --sheet is the input's, unless there is no other table.
         options = options._replace(sheet=None) if examples.table else options
-        marks = read_corrections(path, hierarchy, examples, options, other_columns=others)
+        corrections = read_corrections(path, hierarchy, examples, options, other_columns=others)
     show_notes(examples.table.notes if examples.table else [])
     features = _features(model, examples, given)
-    marks = None if marks is None else np.broadcast_to(marks, (len(features), len(hierarchy)))
-    return _as_csv([*examples.keys.items(), *kept, *_answers(model, features, marks)])
+    corrections = (
+        None if corrections is None else np.broadcast_to(corrections, (len(features), len(hierarchy)))
+    )
+    return _as_csv([*examples.keys.items(), *kept, *_answers(model, features, corrections)])
 
 # %% ../../nbs/api/cli/predict.ipynb #561a3fde
 @click.command()

@@ -41,28 +41,28 @@ def find_concept(name: str, hierarchy: Hierarchy) -> int:
     return matches[0] if matches else hierarchy.index(name)
 
 # %% ../../nbs/api/inputs/corrections.ipynb #69ead3bc
-def _contradiction(marks: Array, rules: InterventionRules) -> str | None:
+def _contradiction(corrections: Array, rules: InterventionRules) -> str | None:
     try:
-        rules.check(torch.tensor(marks)[None])
+        rules.check(torch.tensor(corrections)[None])
     except ValueError as error:
         return str(error).removeprefix("In row 0, ")
     return None
 
 
 def parse_corrections(texts: Sequence[str], hierarchy: Hierarchy) -> Array:
-    "The (concepts,) marks in texts like `fruit/apple=yes`: 1, 0, or NaN to leave alone."
-    marks = np.full(len(hierarchy), np.nan, np.float32)
+    "The (concepts,) corrections in texts like `fruit/apple=yes`: 1, 0, or NaN to leave alone."
+    corrections = np.full(len(hierarchy), np.nan, np.float32)
     for text in texts:
         name, _, value = text.rpartition("=")
         if not name or (flag := parse_flag(value)) not in (0, 1):
             raise ValueError(f"Write a correction as CONCEPT=yes or CONCEPT=no, not {text!r}.")
         column = find_concept(name, hierarchy)
-        if marks[column] == (not flag):
+        if corrections[column] == (not flag):
             raise ValueError(f"{hierarchy.paths[column]!r} is set to both yes and no. Keep one.")
-        marks[column] = flag
-    if fault := _contradiction(marks, InterventionRules(hierarchy)):
+        corrections[column] = flag
+    if fault := _contradiction(corrections, InterventionRules(hierarchy)):
         raise ValueError(f"Check --set: {fault}")
-    return marks
+    return corrections
 
 # %% ../../nbs/api/inputs/corrections.ipynb #c64d38c4
 def _spelling(name: str) -> str:
@@ -111,8 +111,8 @@ def _is_correction(name: str, cells: Sequence[str], hierarchy: Hierarchy) -> boo
     return bool(_matches(name, hierarchy)) or (holds_flags(cells) and not _PREDICTED.fullmatch(name))
 
 # %% ../../nbs/api/inputs/corrections.ipynb #a51beb5c
-def _table_marks(table: Table, hierarchy: Hierarchy, others: Collection[str | None]) -> Array:
-    marks, seen = np.full((len(table.rows), len(hierarchy)), np.nan, np.float32), dict[int, str]()
+def _table_corrections(table: Table, hierarchy: Hierarchy, others: Collection[str | None]) -> Array:
+    corrections, seen = np.full((len(table.rows), len(hierarchy)), np.nan, np.float32), dict[int, str]()
     for name, cells in table.columns.items():
         if name in others or not _is_correction(name, cells, hierarchy):
             continue
@@ -123,10 +123,10 @@ def _table_marks(table: Table, hierarchy: Hierarchy, others: Collection[str | No
             continue
         if seen.setdefault(column, name) != name:
             table.problems.add(f"the columns {seen[column]!r} and {name!r} are one concept", "Keep one.")
-        marks[:, column] = read_flags(table, name)
+        corrections[:, column] = read_flags(table, name)
     if not seen:
         table.problems.add("no column is a concept", f"Head a column with one, like {hierarchy.paths[-1]!r}.")
-    return marks
+    return corrections
 
 # %% ../../nbs/api/inputs/corrections.ipynb #b1465c43
 def read_corrections(
@@ -137,19 +137,19 @@ def read_corrections(
     *,
     other_columns: Sequence[str] = (),  # known to be no concepts, such as the target
 ) -> Array:
-    "The (examples, concepts) marks in a table: 1, 0, or NaN to leave alone."
+    "The (examples, concepts) corrections in a table: 1, 0, or NaN to leave alone."
     table, rules = examples.table, InterventionRules(hierarchy)
     if table is None or not path.samefile(table.path):
         table = read_table(path, [*examples.keys, *hierarchy.paths], options)
     key, meant = _examples_meant(table, examples)
-    given = _table_marks(table, hierarchy, {key, *map(table.find, other_columns)})
-    marks = np.full((len(next(iter(examples.keys.values()))), len(hierarchy)), np.nan, np.float32)
+    given = _table_corrections(table, hierarchy, {key, *map(table.find, other_columns)})
+    corrections = np.full((len(next(iter(examples.keys.values()))), len(hierarchy)), np.nan, np.float32)
     for row, positions, new in zip(table.rows, meant, given, strict=True):
         for position in positions:
-            if (marks[position] == 1 - new).any():
+            if (corrections[position] == 1 - new).any():
                 table.problems.add("contradicts an earlier row for the same example", "Keep one.", row)
-            marks[position] = np.where(np.isnan(new), marks[position], new)
-            if fault := _contradiction(marks[position], rules):
+            corrections[position] = np.where(np.isnan(new), corrections[position], new)
+            if fault := _contradiction(corrections[position], rules):
                 table.problems.add(fault, "Make the row agree with the tree.", row)
     table.problems.raise_any()
-    return marks
+    return corrections
