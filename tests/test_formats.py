@@ -1,0 +1,310 @@
+"""Whatever a release stored still opens, and holds what that release said it held. See fixtures/README.md."""
+
+import hashlib
+import io
+import json
+import shutil
+from dataclasses import asdict, astuple
+from pathlib import Path
+from urllib.parse import urlencode
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+
+import numpy as np
+import pandas as pd
+import pytest
+from bs4 import BeautifulSoup
+from click.testing import CliRunner
+from PIL import Image
+from safetensors import safe_open
+from synthetic_study import hidden_fields, served
+from test_playground import Stored, agreed, bare_page, browser, check_groups  # noqa: F401
+from tiny_clip import write_tiny_dinov2
+
+from hicem import load
+from hicem.backbones.dinov2 import dinov2
+from hicem.backbones.resnet import tiny
+from hicem.cli.main import main
+from hicem.datasets.base import Sizes
+from hicem.datasets.pseudokitchens import pseudokitchens
+from hicem.inputs.source import training_features
+from hicem.kitchens.blender import blender
+from hicem.kitchens.sampling import sample_scene
+from hicem.kitchens.scenes import load_scene
+from hicem.paper.records import load_results
+from hicem.paper.run.parameters import make_request
+from hicem.paper.run.plan import make_plan
+from hicem.paper.run.runner import run_plan
+from hicem.paper.run.stored_kitchens import stored_kitchens, stored_view
+from hicem.paper.show.selection_summary import selection_records
+from hicem.study.folder import open_study
+from hicem.study.store import Store
+from hicem.support.storage import FORMAT_VERSIONS, load_arrays
+
+FIXTURES = Path(__file__).parent / "fixtures"
+RELEASED = FIXTURES / "synthetic_a3e7893"
+FITTED, SAVED = ["fit_pixels", "fit_dinov2", "fit_numbers"], ["saved_pixels", "saved_dinov2"]
+
+
+@pytest.fixture(autouse=True)
+def in_a_copy(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(RELEASED, tmp_path / "copy"))
+
+
+def expected(name):
+    return json.loads((RELEASED / "expected" / f"{name}.json").read_bytes())
+
+
+def plain(value):
+    "As JSON holds it: tuples become lists."
+    return json.loads(json.dumps(value))
+
+
+def digest(array):
+    return [str(array.dtype), list(array.shape), hashlib.sha256(array.tobytes()).hexdigest()]
+
+
+def hicem(command, status=0):
+    result = CliRunner().invoke(main, command.split(), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def stamp(path):
+    "The format and version that a file gives for itself."
+    if path.suffix == ".safetensors":
+        with safe_open(path, "numpy") as file:
+            text = file.metadata().get("header", "{}")
+    else:
+        text = path.read_text("utf-8")
+    document = json.loads(text[text.index("{") : text.rindex("}") + 1])
+    return document.get("format"), document.get("version")
+
+
+def test_every_version_of_every_format_has_a_fixture():
+    found = {
+        stamp(path) for suffix in ("json", "js", "safetensors") for path in FIXTURES.rglob(f"*.{suffix}")
+    }
+    needed = {(f"hicem-{kind}", n + 1) for kind, latest in FORMAT_VERSIONS.items() for n in range(latest)}
+    assert needed - found == set()
+
+
+def assert_answers_as_then(model, then):
+    features, paths = np.array(then["features"], np.float32), list(model.hierarchy_.paths)
+    found = {
+        "probabilities": model.predict_proba(features),
+        "corrected": model.predict_proba(features, interventions={paths[-1]: True}),
+        "concepts": model.predict_concepts(features),
+    }
+    for name, values in found.items():
+        np.testing.assert_allclose(values, then[name], rtol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("name", FITTED + SAVED)
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_a_model_holds_and_predicts_what_it_did(name, saved_again):
+    if saved_again:
+        load(name).save(name)
+    model, then = load(name), expected(name)
+    assert_answers_as_then(model, then)
+    assert list(model.hierarchy_.paths) == then["paths"] and model.classes_.tolist() == then["classes"]
+    assert {key: model.get_params()[key] for key in then["settings"]} == then["settings"]
+    assert model.training_concepts_.to_numpy().tolist() == then["training_concepts"]
+    np.testing.assert_equal(model.validation_accuracy_.to_dict(), then["validation_accuracy"])
+    assert model.sub_concepts_[list(then["sub_concepts"])].to_dict("list") == then["sub_concepts"]
+    for path, prototypes in then["prototypes"].items():
+        assert model.prototypes(path, 8)[list(prototypes)].to_dict("list") == prototypes
+    del then["source"]["backbone"]  # judged below, by which backbones it accepts
+    assert {key: model.source_[key] for key in then["source"]} == then["source"]
+
+
+def predictions(name, weights="weights", status=0):
+    table = "new_numbers.csv" if name == "fit_numbers" else "new_images.csv"
+    return hicem(f"predict {name} {table} --cache cache --models {weights}", status)
+
+
+def assert_same_table(text, then):
+    "Every column of `then`, to the four decimals that predictions are printed with."
+    now, then = (pd.read_csv(io.StringIO(csv)) for csv in (text, then))
+    pd.testing.assert_frame_equal(now[then.columns], then, rtol=0, atol=1.5e-4)
+
+
+@pytest.mark.parametrize("name", FITTED)
+def test_the_commands_predict_with_a_fitted_model_and_rename_its_concepts(name):
+    then = expected(name)["predict"]
+    assert_same_table(predictions(name).stdout, then)
+    hicem(f"rename {name} warm/1=first")
+    assert_same_table(predictions(name).stdout, then.replace("warm/1", "warm/first"))
+
+
+def test_a_fitted_model_refuses_other_weights():
+    write_tiny_dinov2(Path("other"), "small", seed=1)
+    assert "--models" in predictions("fit_dinov2", "other", status=1).output
+
+
+def test_a_review_shows_the_prototypes_from_where_the_images_are_now():
+    then = expected("fit_pixels")
+    hicem("review fit_pixels --image-folder swatches --out page.html")
+    page = Path("page.html").read_text("utf-8")
+    for prototypes in then["prototypes"].values():
+        assert Path(then["source"]["images"][prototypes["row"][0]]).name in page
+    assert len(BeautifulSoup(page, "html.parser").select("img[src^='data:image']")) >= 16
+
+
+def test_the_training_rows_lie_beside_a_model_of_numbers():
+    rows = training_features(load("fit_numbers"), Path("fit_numbers"))
+    assert rows.tolist() == expected("fit_numbers")["training_rows"]
+    assert hicem("review fit_numbers").stderr == ""  # it has a note for rows that are missing
+
+
+@pytest.mark.parametrize("name", SAVED)
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_a_saved_model_accepts_its_own_backbone_and_no_other(name, saved_again):
+    if saved_again:
+        load(name).save(name)
+    write_tiny_dinov2(Path("other"), "small", seed=1)
+    backbones = {"saved_pixels": tiny(4), "saved_dinov2": dinov2("small", 28, Path("weights"))}
+    own, similar = (
+        backbones.pop(name),
+        [dinov2("small", 28, Path("other")), dinov2("small", 42, Path("weights"))],
+    )
+    for other in [*backbones.values(), tiny(5), *similar]:
+        with pytest.raises(ValueError, match=name):
+            load(name, backbone=other)
+    assert_answers_as_then(load(name, backbone=own), expected(name))
+
+
+def test_a_run_has_its_records_and_the_reasons_for_the_rest():
+    results, then = load_results("run"), expected("run")
+    assert len(results.records) == len(then["records"]) == 2
+    for record, fields in zip(results.records, then["records"], strict=True):
+        assert {name: getattr(record, name) for name in fields} == fields
+        assert results.of(fields["dataset"], fields["method"]) == [record]
+    assert [[*cell, reason] for cell, reason in results.not_run.items()] == then["not_run"]
+
+
+def test_a_new_run_can_use_the_folder_of_an_old_one():
+    results = run_plan(make_plan(make_request("smoke", "SHAPES", 1, "cbm", "cpu", output_dir="run")))
+    (record,) = results.of("SHAPES", "CBM")
+    assert (
+        record.setup["sizes"] != expected("run")["records"][0]["setup"]["sizes"]
+    )  # it was not taken as done
+    assert load_results("run").of("SHAPES", "CBM") == [record]
+
+
+@pytest.mark.parametrize("kind", ["features", "stage"])
+def test_a_cached_file_has_its_arrays(kind):
+    for path, then in expected("run")["caches"][kind].items():
+        arrays, header = load_arrays(Path(path), kind)
+        assert {"header": header, "arrays": {name: digest(array) for name, array in arrays.items()}} == then
+
+
+def test_a_benchmark_is_read_from_a_project():
+    shutil.copytree("benchmark", "data/benchmarks/selection")
+    Path("data/reported.csv").touch()
+    Path("nbs/results").mkdir(parents=True)
+    assert selection_records() == {"Synthetic, Gaussian": expected("benchmark")}
+
+
+def test_a_study_has_its_questions_and_answers():
+    study, then = open_study(Path("study")), expected("study")
+    assert (study.limit, study.seed) == (then["limit"], then["seed"])
+    assert plain([[*map(astuple, pair)] for pair in study.pairs]) == then["pairs"]
+    for participant, entries in then["entries"].items():
+        assert [[*astuple(e.question), e.answer] for e in Store(study).entries(participant)] == entries
+
+
+@pytest.mark.parametrize("table", ["answers.csv", "counts.csv", "tests.csv"])
+def test_a_study_is_analysed_as_it_was(table):
+    hicem("study analyse study")
+    now, then = (pd.read_csv(f"{folder}/analysis/{table}") for folder in ("study", "expected"))
+    columns = then.columns.drop("note", errors="ignore")
+    pd.testing.assert_frame_equal(now[columns], then[columns])
+
+
+def test_a_synthetic_participant_resumes_a_served_study():
+    participant, entries = list(expected("study")["entries"].items())[-1]
+    client, images = build_opener(ProxyHandler({}), HTTPCookieProcessor()), 0
+    with served(Path("study")) as (_, address):
+
+        def visit(page, **form):
+            with client.open(address + page, urlencode(form).encode() or None, timeout=60) as response:
+                return response.read()
+
+        assert b"No person took part" in visit("")
+        visit("resume", id=participant)
+        for position, (*_, name, _, row, _) in enumerate(entries[3:], 4):
+            page = visit("question").decode()
+            assert name in page
+            if row is not None:
+                assert visit(f"image/{position}") == (RELEASED / f"study/images/{row}.jpg").read_bytes()
+                images += 1
+            visit("answer", **hidden_fields(page), answer="not_sure")
+    answers = [entry.answer for entry in Store(open_study(Path("study"))).entries(participant)]
+    assert images and answers == [entry[-1] or "not_sure" for entry in entries]
+
+
+def test_a_scene_is_the_one_that_its_seed_still_draws():
+    scene = load_scene("scene.json")
+    assert plain(asdict(scene)) == expected("scene")
+    assert scene == sample_scene(5, "test", 7)
+
+
+def assert_labelled_as_then(dataset, then):
+    found = {"source": dataset.source, "coverage": dataset.coverage, "classes": list(dataset.classes)}
+    found["paths"] = list(dataset.hierarchy.paths)
+    found["splits"] = {
+        name: {part: getattr(split, part).tolist() for part in ("labels", "concepts", "bank")}
+        for name, split in dataset.splits.items()
+    }
+    assert found == {key: then[key] for key in found}
+
+
+def test_rendered_kitchens_are_a_dataset():
+    dataset, then = pseudokitchens("kitchens"), expected("kitchens")
+    assert_labelled_as_then(dataset, then)
+    images = {name: [digest(np.asarray(i)) for i in split.images] for name, split in dataset.splits.items()}
+    assert images == then["images"]
+
+
+def test_a_render_continues_in_rendered_kitchens():
+    try:
+        blender()
+    except ImportError as error:
+        pytest.skip(str(error))
+    render = "kitchens render kitchens --train 2 --val 1 --test 1 --size 32 --samples 4 --device cpu"
+    assert "seed" in hicem(f"{render} --seed 6", status=1).output
+    Path("kitchens/train/000001.json").unlink()
+    kept = Path("kitchens/train/000000.png")
+    written = kept.stat().st_mtime_ns
+    hicem(f"{render} --seed 5")
+    assert kept.stat().st_mtime_ns == written
+    assert_labelled_as_then(pseudokitchens("kitchens"), expected("kitchens"))
+    again = Path("kitchens/train/000001.png")
+    assert load_scene(again.with_suffix(".json")) == load_scene(RELEASED / again.with_suffix(".json"))
+    with Image.open(again) as now, Image.open(RELEASED / again) as then:
+        assert np.abs(np.asarray(now, float) - np.asarray(then)).mean() < 2  # processors round differently
+
+
+def test_stored_kitchens_have_their_labels_and_features():
+    sizes, folder, then = Sizes(2, 1, 1), Path("kitchen_features"), expected("kitchen_features")
+    assert_labelled_as_then(stored_kitchens(sizes, folder), then)
+    for role in ("main", "second"):
+        view = stored_view(role, sizes, folder)
+        found = {"name": view.name, **{split: view.load(split).tolist() for split in sizes._fields}}
+        assert found == then["views"][role]
+
+
+def test_a_playgrounds_data_is_whole_and_predicts_what_it_did():
+    stored = Stored(Path("playground"))
+    content = {key: value for key, value in stored.data.items() if key not in ("format", "version")}
+    text = json.dumps(content, sort_keys=True)
+    assert hashlib.sha256(text.encode()).hexdigest() == expected("playground")["sha256"]
+    check_groups(stored)
+
+
+def test_the_playground_page_runs_on_that_data(browser, tmp_path):  # noqa: F811
+    path, stored = bare_page(tmp_path), Stored(Path("playground"))
+    shutil.copy("playground/data.js", tmp_path / "playground")
+    with browser.new_page() as page:
+        page.goto(path.as_uri())
+        agreed(page, stored, next(group for group in stored.groups if group["pictures"])["pictures"][0])
