@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from hicem.study import chi_square
+from hicem.study.counts import read_counts
 
 PUBLISHED = Path(__file__).resolve().parents[1] / "data" / "user_study_counts.csv"
 SYNTHETIC = """question,group,yes,no,not_sure,same,total
@@ -84,7 +85,7 @@ def test_a_unanimous_question_has_no_statistic_and_spoils_no_other(cells):
 
 SAVED = {
     "byte-order mark": SYNTHETIC.encode("utf-8-sig"),
-    "Windows": SYNTHETIC.replace("\n", "\r\n").encode("cp1252"),
+    "Windows": SYNTHETIC.replace("\n", "\r\n"),
     "Unicode text": SYNTHETIC.replace(",", "\t").encode("utf-16"),
     "semicolons": "sep=;\n" + SYNTHETIC.replace(",", ";").replace("26", "26,00"),
     "title and gaps": "Pilot, by group\n\n" + SYNTHETIC.replace("\n", ",,\n,,,\n"),
@@ -95,30 +96,47 @@ SAVED = {
 }
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("content", SAVED.values(), ids=SAVED)
 def test_files_as_people_save_them(tmp_path, content):
     result = analyse(tmp_path, content)
     assert result["statistic"].to_dict() == {"café": 20} and result.loc["café", "difference"] == 0.5
 
 
+@pytest.mark.parametrize(("name", "encoding"), [("café", "cp1252"), ("груша", "cp1251")])
+def test_a_guessed_code_page_is_announced_and_can_be_overruled(tmp_path, recwarn, name, encoding):
+    with pytest.warns(UserWarning, match=r"synthetic\.csv.*UTF-8.*encoding") as caught:
+        (guessed,) = analyse(tmp_path, SYNTHETIC.replace("café", name).encode(encoding)).index
+    assert guessed in str(caught[0].message) and (guessed == name) == (encoding == "cp1252")
+    assert chi_square(read_counts(tmp_path / "synthetic.csv", encoding))["statistic"].to_dict() == {name: 20}
+    assert not recwarn
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "no such code page"])
+def test_a_wrong_encoding_is_named(tmp_path, encoding):
+    (path := tmp_path / "synthetic.csv").write_text(SYNTHETIC, "cp1252")
+    with pytest.raises(ValueError, match=rf"synthetic\.csv as {encoding}"):
+        read_counts(path, encoding)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        (",no,", ",nay,", r"line 1: the columns \['no'\] are missing"),
+        (",no,", ",nay,", r"row 1: the columns \['no'\] are missing"),
         ("not_sure", "Yes", r"\['yes'\] appear twice"),
         ("same,total", "smae,sum", r"\['smae', 'sum'\] are unknown"),
-        ("same", "smae", "line 3: total is 41, but yes . no . not_sure is 37"),
-        ("43", "44", "line 2: total is 44"),
-        ("control", "placebo", "line 2: group is 'placebo'"),
-        ("experimental", "control", "line 3: 'café' has a second control row"),
+        ("same", "smae", "row 3: total is 41, but yes . no . not_sure is 37"),
+        ("43", "44", "row 2: total is 44"),
+        ("control", "placebo", "row 2: group is 'placebo'"),
+        ("experimental", "control", "row 3: 'café' has a second control row"),
         ("café,experimental", "cafe,experimental", "'café' has no experimental row"),
-        ("café,experimental", ",experimental", "line 3: question is empty"),
-        ("26", "-26", "line 3: yes is '-26'"),
+        ("café,experimental", ",experimental", "row 3: question is empty"),
+        ("26", "-26", "row 3: yes is '-26'"),
         ("26", "25.5", "yes is '25.5'"),
         ("26", "26.000", "without thousands separators"),
-        ("26", "1,026", "line 3 has more cells"),
+        ("26", "1,026", "row 3 has more cells"),
         ("26", "", "yes is empty"),
-        ("0,1,4,41", "", "line 3: total is empty"),
+        ("0,1,4,41", "", "row 3: total is empty"),
         (SYNTHETIC.partition("\n")[2], "", "has no rows"),
         (SYNTHETIC, "", "has no header"),
         (SYNTHETIC, "PK\x03\x04", "is a workbook"),

@@ -85,6 +85,16 @@ def test_a_guessed_code_page_is_announced_and_can_be_overruled(tmp_path):
     assert read(tmp_path, content, options=TableOptions("cp1251")).classes[0] == "груша"
 
 
+@pytest.mark.parametrize("title", ["", "Harvest\nMay, June; July\n"])
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("header", [["kind"], ["image", "kind"]])
+@pytest.mark.parametrize("cell", ["a, b, c", "a;b;c", "a|b|c", '5" nail', "two\nlines"])
+def test_no_title_or_cell_hides_the_separator(tmp_path, title, separator, header, cell):
+    rows = [[f"{n}.jpg", cell][-len(header) :] for n in range(40)]
+    (path := tmp_path / "labels.csv").write_text(title + as_text([header, *rows], delimiter=separator))
+    assert read_table(path, ["kind"]).columns == dict(zip(header, zip(*rows, strict=True), strict=True))
+
+
 def test_classes_stay_text(tmp_path):
     content = "weight,ripe,kind\n" + "5,1,007\n7,0,NA\n9,0,None\n8,1,7\n" * 2
     assert read(tmp_path, content).classes[:4].tolist() == ["007", "NA", "None", "7"]

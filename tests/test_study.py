@@ -258,8 +258,9 @@ def test_a_lost_database_is_a_fault_and_not_a_fresh_start(study):
         ("answers.sqlite", b"no database" * 20, "answers.sqlite is damaged"),
         ("consent.txt", None, "consent.txt is missing"),
         ("consent.txt", b" \n", "consent.txt is empty"),
-        ("consent.txt", "Café".encode("utf-16"), "not plain UTF-8"),
-        ("consent.txt", rb"{\rtf1 text}", "not plain UTF-8"),
+        ("consent.txt", "Café".encode("cp1252"), "consent.txt .*UTF-8"),
+        ("consent.txt", "Café".encode("utf-16-le"), "consent.txt .*UTF-8"),
+        ("consent.txt", rb"{\rtf1 text}", "consent.txt .*plain text"),
         ("images/{}.jpg", None, ".jpg is missing"),
     ],
 )
@@ -268,6 +269,13 @@ def test_a_faulty_folder_is_not_served(study, name, content, message):
     path.write_bytes(content) if content else path.unlink()
     with pytest.raises((OSError, ValueError), match=message):
         create_app(open_study(study.folder))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_consent_is_shown_however_its_unicode_was_saved(study, encoding):
+    study.consent_file.write_text("Согласие\n\nCafé", encoding, newline="\r\n")
+    home = create_app(study).test_client().get("/").text
+    assert ">Согласие</p>" in home and ">Café</p>" in home
 
 
 def test_a_busy_port_is_explained(study):

@@ -6,16 +6,16 @@
 __all__ = ['damaged', 'read_lines', 'read_numbered', 'read_codes', 'read_numbers', 'read_matrix', 'require_names']
 
 # %% ../../nbs/api/datasets/metadata.ipynb #5049d476
-import codecs
 import warnings
 from collections.abc import Collection, Sequence
+from io import BytesIO
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ..support.downloads import MissingData
 from ..support.storage import Array
+from ..support.text_files import read_text
 
 # %% ../../nbs/api/datasets/metadata.ipynb #3559c85d
 def damaged(path: Path, fault: str) -> ValueError:
@@ -23,19 +23,15 @@ def damaged(path: Path, fault: str) -> ValueError:
     return ValueError(f"{path} {fault}. Restore it from the official download.")
 
 
-def _encoding(path: Path) -> str:
+def _text(path: Path) -> str:
     if not path.is_file():
         raise MissingData(f"{path} is missing. Copy it there from the official download.")
-    with path.open("rb") as file:
-        return "utf-16" if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
+    return read_text(path)
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
     "The number and stripped text of each line that is not blank."
-    try:
-        lines = path.read_text(_encoding(path)).split("\n")
-    except UnicodeError as error:
-        raise damaged(path, "is not UTF-8 text") from error
+    lines = _text(path).split("\n")
     if not any(map(str.strip, lines)):
         raise damaged(path, "is empty")
     return [(number, line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
@@ -66,10 +62,10 @@ def read_codes(path: Path, size: int, allowed: range) -> Array:
 # %% ../../nbs/api/datasets/metadata.ipynb #15785cd8
 def read_numbers(path: Path, dtype: type, columns: Sequence[int] | None = None) -> Array:
     "A table of numbers. With `columns`, the rest of each line is ignored."
-    options: dict[str, Any] = {"usecols": columns, "encoding": _encoding(path)}
+    file = BytesIO(_text(path).encode())  # a quarter of the memory of a StringIO
     try:
         with warnings.catch_warnings(action="error"):  # NumPy only warns of an empty file or a fraction
-            return np.loadtxt(path, dtype, ndmin=2, **options)
+            return np.loadtxt(file, dtype, ndmin=2, usecols=columns, encoding="utf-8")
     except (ValueError, Warning) as error:
         raise damaged(path, f"is not a table of numbers ({str(error).partition(';')[0]})") from error
 

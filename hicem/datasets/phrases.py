@@ -6,7 +6,6 @@
 __all__ = ['CUB_PHRASE_ATTRIBUTES', 'vocabulary', 'Phrases', 'load_phrases', 'truth_on_test']
 
 # %% ../../nbs/api/datasets/phrases.ipynb #438d2c6d
-import codecs
 import hashlib
 from collections import Counter
 from pathlib import Path
@@ -16,6 +15,7 @@ from .base import Dataset
 from ..support.downloads import MissingData, download
 from ..support.progress import say
 from ..support.storage import Array
+from ..support.text_files import read_text
 
 # %% ../../nbs/api/datasets/phrases.ipynb #b83022e5
 class _WordList(NamedTuple):
@@ -38,17 +38,10 @@ _CUB_PHRASES = _WordList(
 
 # %% ../../nbs/api/datasets/phrases.ipynb #12447810
 def _entries(path: Path) -> tuple[str, ...]:
-    content = path.read_bytes()
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    remedy = "Save it as UTF-8 text with one entry per line."
-    try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} cannot be read as text at byte {error.start}. {remedy}") from error
-    entries = tuple(dict.fromkeys(" ".join(line.split()) for line in text.splitlines() if line.strip()))
-    if not entries or "\0" in text:
-        raise ValueError(f"{path} is empty or is not text. {remedy}")
-    return entries
+    lines = [" ".join(line.split()) for line in read_text(path).splitlines() if line.strip()]
+    if not lines:
+        raise ValueError(f"{path} is empty. Save it as UTF-8 text with one entry per line.")
+    return tuple(dict.fromkeys(lines))
 
 
 def _checksum(entries: tuple[str, ...]) -> str:

@@ -6,7 +6,6 @@
 __all__ = ['TableOptions', 'fold', 'Table', 'read_table']
 
 # %% ../../nbs/api/inputs/tables.ipynb #3029a6a5
-import csv
 import re
 import unicodedata
 import zlib
@@ -14,17 +13,16 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from io import BytesIO, StringIO
-from itertools import islice
+from io import BytesIO
 from pathlib import Path
 from statistics import multimode
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import openpyxl
-from bs4.dammit import UnicodeDammit
 
 from .problems import Problems, describe_rows
+from ..support.text_files import clean_cell, decode, find_separator, split_rows
 
 # %% ../../nbs/api/inputs/tables.ipynb #d88b623c
 class TableOptions(NamedTuple):
@@ -86,49 +84,6 @@ def _header(grid: _Grid, expected: Collection[str]) -> tuple[int, int]:
     full = (p for p, n in enumerate(filled) if n and n + (not top[p][0]) >= usual)
     return next(full, 0), 0
 
-# %% ../../nbs/api/inputs/tables.ipynb #bfbc4c24
-def _decode(path: Path, data: bytes, encoding: str | None, notes: list[str]) -> str:
-    try:
-        if encoding:
-            return data.decode(encoding).removeprefix("\ufeff")
-    except (LookupError, UnicodeError) as error:
-        raise ValueError(f"Cannot read {path} as {encoding} ({error}). Check --encoding.") from error
-    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
-    text, used = decoded.unicode_markup or "", decoded.original_encoding or ""
-    if decoded.contains_replacement_characters or text.count("\0") > len(text) / 10:
-        raise ValueError(f"{path} is not a text table. Save it as CSV (UTF-8) or .xlsx, or give --encoding.")
-    if not used.startswith("utf") and (word := re.search(r"\w{0,20}[^\x00-\x7f]\w{0,20}", text)):
-        notes.append(f"Read {path.name} as {used}. If {word[0]!r} looks wrong, give --encoding.")
-    return text
-
-# %% ../../nbs/api/inputs/tables.ipynb #8983bad7
-def _clean(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell.strip("\0\ufeff\u200b").strip())
-
-
-def _split(path: Path, text: str, separator: str, *, trial: bool = False) -> _Grid:
-    reader = csv.reader(
-        StringIO(text, newline=None), delimiter=separator, skipinitialspace=True, strict=not trial
-    )
-    grid: _Grid = []
-    try:
-        for row in islice(reader, 2 * _SEARCHED_ROWS if trial else None):
-            grid.append(list(map(_clean, row)))
-    except csv.Error as error:
-        if not trial:
-            raise ValueError(f"{path}, row {len(grid) + 1}: {error}. Check its quotation marks.") from error
-    return grid
-
-
-def _separator(path: Path, text: str, expected: Collection[str]) -> str:
-    def merit(separator: str) -> tuple[float, ...]:
-        grid = [row for row in _split(path, text, separator, trial=True) if any(row)] or [[]]
-        position, found = _header(grid, expected)
-        width = len(grid[position])
-        return found, width > 1, sum(len(row) == width for row in grid), width
-
-    return max(",;\t|", key=merit)
-
 # %% ../../nbs/api/inputs/tables.ipynb #0acd7ea4
 def _cell_text(value: Any) -> str:
     if isinstance(value, bool):
@@ -136,7 +91,7 @@ def _cell_text(value: Any) -> str:
     if isinstance(value, float):
         # A fourth decimal keeps a true 1.234 from being read as a thousand and more.
         return str(int(value)) if value.is_integer() else re.sub(r"(\.\d{3})$", r"\g<1>0", repr(value))
-    return "" if value is None else _clean(str(value))
+    return "" if value is None else clean_cell(str(value))
 
 
 def _sheet_grid(values: Any, formulas: Any) -> _Grid:
@@ -224,9 +179,11 @@ def read_table(
     if data.startswith(b"PK\x03\x04"):
         separator, grid = None, _read_workbook(path, data, options.sheet, expected)
     else:
-        text = _decode(path, data, options.encoding, notes) if data else ""
-        separator = _separator(path, text, expected)
-        grid = _split(path, text, separator)
+        text, doubt = decode(path, data, options.encoding, "--encoding")
+        names = set(map(fold, expected))
+        separator = find_separator(path, text, lambda cell: fold(cell) in names)
+        grid = split_rows(path, text, separator, strict=True)
+        notes += [doubt] if doubt else []
     start, _ = _header(grid, expected)
     if not grid or not any(grid[start]):
         raise ValueError(f"{path} is empty. It needs a row of column names, and a row per example.")

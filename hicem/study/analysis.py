@@ -46,7 +46,7 @@ def read_answers(study: Study) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_COLUMNS).astype({"image": "Int64"})
 
 
-def _mark_warm_up(answers: pd.DataFrame) -> pd.DataFrame:
+def _flag_warm_up(answers: pd.DataFrame) -> pd.DataFrame:
     ordered = answers.sort_values(["participant", "position"], ignore_index=True)
     return ordered.assign(discarded=ordered.groupby(["participant", "question"]).cumcount() < WARM_UP)
 
@@ -137,12 +137,12 @@ class Analysis:
 
 def analyse(answers: pd.DataFrame, seed: int = 0) -> Analysis:
     "Analyse a table like `read_answers`'s as the paper does, and add a 95% interval over participants."
-    marked = _mark_warm_up(answers)
-    kept = marked[~marked["discarded"]]
+    flagged = _flag_warm_up(answers)
+    kept = flagged[~flagged["discarded"]]
     counts = _counts(kept)
     rows = [_test(kept[kept["question"] == kind], counts.loc[[kind]], seed) for kind in CHOICES]
     return Analysis(
-        marked, counts, pd.DataFrame(rows, pd.Index(CHOICES, name="question"), [*_MEASURES, "note"])
+        flagged, counts, pd.DataFrame(rows, pd.Index(CHOICES, name="question"), [*_MEASURES, "note"])
     )
 
 

@@ -6,15 +6,15 @@
 __all__ = ['ANSWERS', 'GROUPS', 'read_counts']
 
 # %% ../../nbs/api/study/counts.ipynb #a9dd0e94
-import codecs
-import csv
 import re
+import warnings
 from collections.abc import Iterator
-from io import StringIO
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
+
+from ..support.text_files import decode, find_separator, split_rows
 
 # %% ../../nbs/api/study/counts.ipynb #bf5b05fc
 ANSWERS = ("yes", "no", "not_sure", "same")
@@ -31,30 +31,17 @@ def _heading(text: str) -> str:
     return _SPELLINGS.get(re.sub(r"[\W_]", "", text.casefold()), text.strip())
 
 # %% ../../nbs/api/study/counts.ipynb #ecb3e965
-def _decoded(path: Path) -> str:
-    data = path.read_bytes()
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise ValueError(f"{path} is a workbook or an archive. Save the table as CSV.")
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")  # Excel's plain "CSV" on Windows
-
-
-def _file_rows(path: Path) -> list[_Row]:
+def _file_rows(path: Path, encoding: str | None) -> list[_Row]:
     "The header and the rows below it."
-    text = _decoded(path)
-    for separator in ",;\t|":
-        reader = csv.reader(StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-        try:
-            rows = [(f"{path}, line {reader.line_num}", cells) for cells in reader]
-        except csv.Error as error:
-            raise ValueError(f"{path} cannot be read ({error}). Save the table as CSV.") from error
-        for start, (_, cells) in enumerate(rows):
-            known = {*map(_heading, cells)} & {*_COLUMNS}
-            if len(known) > 1 and known & {"question", "group"}:
-                return rows[start:]
+    text, doubt = decode(path, path.read_bytes(), encoding, "read_counts an encoding")
+    if doubt:
+        warnings.warn(doubt, stacklevel=3)
+    grid = split_rows(path, text, find_separator(path, text, lambda cell: _heading(cell) in _COLUMNS))
+    rows = [(f"{path}, row {number}", cells) for number, cells in enumerate(grid, 1)]
+    for start, cells in enumerate(grid):
+        known = {*map(_heading, cells)} & {*_COLUMNS}
+        if len(known) > 1 and known & {"question", "group"}:
+            return rows[start:]
     raise ValueError(f"{path} has no header. Start a UTF-8 CSV file with the line {','.join(_COLUMNS)}.")
 
 # %% ../../nbs/api/study/counts.ipynb #5b8424a7
@@ -119,12 +106,15 @@ def _entry(place: str, names: list[str], cells: list[str]) -> tuple[tuple[str, s
     return (row["question"], row["group"].casefold()), counts
 
 # %% ../../nbs/api/study/counts.ipynb #8c4db74d
-def read_counts(counts: pd.DataFrame | str | PathLike[str]) -> pd.DataFrame:
+def read_counts(
+    counts: pd.DataFrame | str | PathLike[str],
+    encoding: str | None = None,  # of a file that is not Unicode, such as "cp1251"
+) -> pd.DataFrame:
     "A checked table of integers, indexed by question and group, with the columns `ANSWERS` and total."
     if isinstance(counts, pd.DataFrame):
         source, rows = "counts", [*_frame_rows(counts)]
     elif isinstance(counts, str | PathLike):
-        source, rows = str(counts), _file_rows(Path(counts).expanduser())
+        source, rows = str(counts), _file_rows(Path(counts).expanduser(), encoding)
     else:
         raise TypeError(f"counts must be a DataFrame or a CSV file's path, not {type(counts).__name__}.")
     names, entries = _columns(*rows[0]), {}

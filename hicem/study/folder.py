@@ -17,6 +17,7 @@ from PIL import Image
 from .questions import MAX_QUESTIONS, Pair, Question
 from ..support.progress import progress
 from ..support.storage import UnreadableFile, fingerprint, load_json, save_json, write_text
+from ..support.text_files import read_text
 
 # %% ../../nbs/api/study/folder.ipynb #778110de
 @dataclass(frozen=True)
@@ -60,14 +61,8 @@ def open_study(folder: Path) -> Study:
 
 # %% ../../nbs/api/study/folder.ipynb #43d6311c
 def read_plain_text(path: Path) -> str:
-    "The contents of a UTF-8 text file that is not empty."
-    try:
-        text = path.read_text("utf-8-sig").strip()
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not plain UTF-8 text. Save it as that.") from error
-    if "\0" in text or text.startswith((r"{\rtf", "%PDF")):
-        raise ValueError(f"{path} is not plain UTF-8 text. Save it as that.")
-    if not text:
+    "The contents of a Unicode text file that is not empty."
+    if not (text := read_text(path).strip()):
         raise ValueError(f"{path} is empty. Write its text first.")
     return text
 
@@ -122,6 +117,6 @@ def _move_into_place(scratch: Path, folder: Path) -> None:
     if not folder.exists():
         scratch.rename(folder)
         return
-    # It may be the working folder, so it stays. study.json comes last, and marks the study as whole.
+    # It may be the working folder, so it stays. study.json comes last, and shows that the study is whole.
     for path in sorted(scratch.iterdir(), key=lambda path: path.name == "study.json"):
         shutil.move(path, folder / path.name)

@@ -76,21 +76,10 @@ class Table:
 
     def to_latex(self) -> str:
         "A float that needs the booktabs and adjustbox packages."
-        header, *body = [" & ".join(map(_latex, row)) + r" \\" for row in self._rows()]
+        header, *body = [[*map(_latex, row)] for row in self._rows()]
+        tabular = pd.DataFrame(body, columns=header).to_latex(index=False, escape=False).strip()
         lines = [r"\begin{table}", r"\centering", rf"\caption{{{_latex(self.caption)}}}"]
-        lines += [
-            r"\begin{adjustbox}{max width=\linewidth}",
-            rf"\begin{{tabular}}{{{'l' * self.cells.shape[1]}}}",
-        ]
-        lines += [
-            r"\toprule",
-            header,
-            r"\midrule",
-            *body,
-            r"\bottomrule",
-            r"\end{tabular}",
-            r"\end{adjustbox}",
-        ]
+        lines += [r"\begin{adjustbox}{max width=\linewidth}", tabular, r"\end{adjustbox}"]
         lines += [rf"\par{{\raggedright\footnotesize {_latex(note)}\par}}" for note in self.notes]
         return "\n".join([*lines, r"\end{table}", ""])
 
