@@ -1,5 +1,5 @@
 // The part of a HiCEM that corrections affect, as in hicem.models.hicem and hicem.models.interventions.
-// Marks are an array by column: 1 (present), 0 (absent) or null (leave alone).
+// Corrections are an array by column: 1 (present), 0 (absent) or null (leave alone).
 "use strict";
 
 class HiCEM {
@@ -33,7 +33,7 @@ class HiCEM {
     return this.columns.filter((column) => onSide(this.parents[column]));
   }
 
-  // A mark and the values that it forces on its ancestors, as a map from column to value.
+  // A correction and the values that it forces on its ancestors, as a map from column to value.
   demands(column, value) {
     const demands = new Map([[column, value]]);
     while (value === 1 && this.parents[column]) {
@@ -44,18 +44,18 @@ class HiCEM {
     return demands;
   }
 
-  // The other marked columns that cannot stand beside a mark of `value` on `column`.
-  contradictions(marks, column, value) {
+  // The other corrected columns that cannot stand beside a correction of `value` on `column`.
+  contradictions(corrections, column, value) {
     const wanted = this.demands(column, value);
-    const objects = (other) => [...this.demands(other, marks[other])].some(([c, v]) => wanted.get(c) === 1 - v);
-    return this.columns.filter((other) => other !== column && marks[other] !== null && objects(other));
+    const objects = (other) => [...this.demands(other, corrections[other])].some(([c, v]) => wanted.get(c) === 1 - v);
+    return this.columns.filter((other) => other !== column && corrections[other] !== null && objects(other));
   }
 
-  // Marks that do not contradict each other, with everything that they imply.
-  resolve(marks) {
-    const resolved = [...marks];
-    for (const marked of this.columns.filter((column) => marks[column] === 1)) {
-      for (const [column, value] of this.demands(marked, 1)) resolved[column] = value;
+  // Corrections that do not contradict each other, with everything that they imply.
+  resolve(corrections) {
+    const resolved = [...corrections];
+    for (const corrected of this.columns.filter((column) => corrections[column] === 1)) {
+      for (const [column, value] of this.demands(corrected, 1)) resolved[column] = value;
     }
     for (const present of this.columns.filter((column) => resolved[column] === 1 && this.parents[column])) {
       const { concept, positive } = this.parents[present];
@@ -65,9 +65,9 @@ class HiCEM {
   }
 
   // The logits, and each concept's probability after corrections.
-  decide(encoding, marks) {
+  decide(encoding, corrections) {
     const numbers = HiCEM.unpack(encoding);
-    const resolved = this.resolve(marks);
+    const resolved = this.resolve(corrections);
     const probs = [];
 
     const runSide = (concept, positive) => {

@@ -11,8 +11,8 @@
   const model = new HiCEM(data.model);
   const groups = data.groups.filter((group) => group.pictures.length);
   const testSize = data.setup.sizes.test;
-  const noMarks = () => model.columns.map(() => null);
-  const state = { picture: null, marks: noMarks() };
+  const noCorrections = () => model.columns.map(() => null);
+  const state = { picture: null, corrections: noCorrections() };
 
   // Words
 
@@ -157,7 +157,7 @@
 
   function showGroup(group) {
     const choices = group.pictures.map((picture) => {
-      const guess = data.classes[argmax(model.decide(picture.encoding, noMarks()).logits)];
+      const guess = data.classes[argmax(model.decide(picture.encoding, noCorrections()).logits)];
       const truth = data.classes[picture.label];
       const alt = `Test picture ${picture.row}: the sum is ${truth}, and the model says ${guess}`;
       const tag = span("tag", `${group.before ? "✓" : "✗"}${guess}`);
@@ -178,20 +178,20 @@
   }
 
   function clear() {
-    state.marks = noMarks();
+    state.corrections = noCorrections();
     draw("Answer Yes or No to any concept. Click again to take it back.");
   }
 
   function toggle(column, value) {
-    if (state.marks[column] !== value) return correct(column, value);
-    state.marks[column] = null;
+    if (state.corrections[column] !== value) return correct(column, value);
+    state.corrections[column] = null;
     draw(`You took back your answer to ${quoted([column])}.`);
   }
 
   function correct(column, value) {
-    const withdrawn = model.contradictions(state.marks, column, value);
-    for (const other of withdrawn) state.marks[other] = null;
-    state.marks[column] = value;
+    const withdrawn = model.contradictions(state.corrections, column, value);
+    for (const other of withdrawn) state.corrections[other] = null;
+    state.corrections[column] = value;
     draw(`${answerWord(value)} to ${quoted([column])}. ${consequence(column, value, withdrawn)}`);
   }
 
@@ -201,7 +201,7 @@
     const side = model.parents[column];
     if (!side) return `Only its “if ${answerWord(value).toLowerCase()}” branch counts now.`;
     if (!value) return "Its embedding leaves the mixture.";
-    const present = model.children(side.concept, side.positive).filter((child) => state.marks[child] === 1);
+    const present = model.children(side.concept, side.positive).filter((child) => state.corrections[child] === 1);
     if (present.length > 1) return `All ${present.length} siblings with a Yes stay present.`;
     return `That implies ${answerWord(side.positive)} to its parent, and No to its siblings.`;
   }
@@ -209,15 +209,16 @@
   // Gives the true value to the concept that is furthest from it.
   function correctWorst() {
     const { encoding, truth } = state.picture;
-    const errors = model.decide(encoding, state.marks).probs.map((prob, column) => Math.abs(prob - truth[column]));
+    const { probs } = model.decide(encoding, state.corrections);
+    const errors = probs.map((prob, column) => Math.abs(prob - truth[column]));
     const worst = argmax(errors);
     if (errors[worst] < 0.005) draw("Every concept already agrees with the truth.");
     else correct(worst, truth[worst]);
   }
 
   function correctAll() {
-    state.marks = [...state.picture.truth];
-    const right = argmax(model.decide(state.picture.encoding, state.marks).logits) === state.picture.label;
+    state.corrections = [...state.picture.truth];
+    const right = argmax(model.decide(state.picture.encoding, state.corrections).logits) === state.picture.label;
     draw(`Every concept has its true value${right ? "." : ", and yet the sum is wrong. See why below."}`);
   }
 
@@ -225,9 +226,9 @@
 
   function drawConcept({ row, value, fill, own, answers }, column, before, after) {
     const [was, now] = [percent(before.probs[column]), percent(after.probs[column])];
-    const marked = state.marks[column] !== null;
-    const implied = !marked && after.resolved[column] !== null;
-    row.dataset.origin = marked ? "corrected" : implied ? "implied" : was === now ? "own" : "recomputed";
+    const corrected = state.corrections[column] !== null;
+    const implied = !corrected && after.resolved[column] !== null;
+    row.dataset.origin = corrected ? "corrected" : implied ? "implied" : was === now ? "own" : "recomputed";
     value.textContent = { own: now, recomputed: `now ${now}` }[row.dataset.origin] ?? row.dataset.origin;
     value.title = `The model’s own probability is ${was}.`;
     fill.style.width = percent(after.probs[column], 2);
@@ -236,7 +237,7 @@
       const isImplied = implied && after.resolved[column] === choice;
       const isTrue = showTruth.checked && state.picture.truth[column] === choice;
       const words = [answerWord(choice), isImplied && "implied", isTrue && "the true value"];
-      node.setAttribute("aria-pressed", state.marks[column] === choice);
+      node.setAttribute("aria-pressed", state.corrections[column] === choice);
       node.setAttribute("aria-label", words.filter(Boolean).join(", "));
       node.classList.toggle("pg-implied", isImplied);
       node.classList.toggle("pg-true", isTrue);
@@ -257,7 +258,7 @@
     sums.forEach(({ node, fill, own }, label) => {
       fill.style.height = percent(now[label], 2);
       own.style.height = percent(was[label], 2);
-      own.hidden = was[label] < 0.02 || state.marks.every((mark) => mark === null);
+      own.hidden = was[label] < 0.02 || state.corrections.every((correction) => correction === null);
       node.title = `${data.classes[label]}: ${percent(now[label], 1)}`;
       node.classList.toggle("pg-true", label === truth);
     });
@@ -267,7 +268,8 @@
   }
 
   function draw(news = message.textContent) {
-    const [before, after] = [noMarks(), state.marks].map((marks) => model.decide(state.picture.encoding, marks));
+    const decide = (corrections) => model.decide(state.picture.encoding, corrections);
+    const [before, after] = [decide(noCorrections()), decide(state.corrections)];
     rows.forEach((row, column) => drawConcept(row, column, before, after));
     for (const { concept, positive, node, caption } of branches) {
       const weight = positive ? after.probs[concept] : 1 - after.probs[concept];
