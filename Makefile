@@ -25,6 +25,7 @@ Options, as in: make reproduce PROFILE=full SEEDS=0,1
   ALLOW_PARTIAL    yes or no: accept an incomplete copy of a dataset
   CUB_RULE         vote or class: which of CUB's files gives its attributes
   SCHEDULER        a Dask scheduler's address, for reproduce and kitchens
+  EXTENSIONS       your Python files that add datasets, methods, splitters or backbones
   BENCH            benchmarks such as sae,scaling; imagenet runs only if named
   PYTHON           the Python 3.11 that creates .venv
 endef
@@ -33,7 +34,7 @@ PROFILE ?= quick
 PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
 
 # Recipes read the options from the environment, so that spaces and quotes in them stay text.
-OPTIONS := PROFILE DATASETS SEEDS METHODS DEVICE DATA_DIR DOWNLOAD ALLOW_PARTIAL CUB_RULE SCHEDULER BENCH PYTHON
+OPTIONS := PROFILE DATASETS SEEDS METHODS DEVICE DATA_DIR DOWNLOAD ALLOW_PARTIAL CUB_RULE SCHEDULER EXTENSIONS BENCH PYTHON
 export $(OPTIONS)
 $(foreach name,$(filter-out $(OPTIONS),$(.VARIABLES)),$(if $(findstring command line,$(origin $(name))),\
   $(error There is no option $(name). Choose from: $(OPTIONS))))
@@ -54,7 +55,7 @@ flag = $(if $($(2)),-p $(1) $(if $(filter yes true True 1,$($(2))),True,$(if $(f
   $(error $(2) must be yes or no, not '$($(2))'))))
 PARAMETERS = -p profile "$$PROFILE" $(call text,datasets,DATASETS) $(call text,seeds,SEEDS) \
   $(call text,methods,METHODS) $(call text,device,DEVICE) $(call text,data_dir,DATA_DIR) \
-  $(call text,cub_rule,CUB_RULE) $(call text,scheduler,SCHEDULER) \
+  $(call text,cub_rule,CUB_RULE) $(call text,scheduler,SCHEDULER) $(call text,extensions,EXTENSIONS) \
   $(call flag,download,DOWNLOAD) $(call flag,allow_partial,ALLOW_PARTIAL)
 
 .PHONY: help install reproduce chapters publish kitchens playground test lint packaging bench site check-site quarto

@@ -9,8 +9,6 @@ import numpy as np
 import pytest
 import torch
 
-from hicem.backbones import features
-from hicem.backbones.resnet import tiny
 from hicem.datasets.base import Sizes
 from hicem.datasets.shapes import shapes
 from hicem.hierarchy import top_level
@@ -23,7 +21,6 @@ from hicem.paper.run.runner import run_plan
 from hicem.paper.run.stages import Trial
 from hicem.support import storage
 from hicem.support.archives import unpack
-from hicem.support.provenance import code_fingerprint
 from hicem.training import predict
 
 DATASET = shapes(Sizes(150, 30, 40))
@@ -84,20 +81,6 @@ def test_without_a_bank_a_sample_is_split_and_every_example_trains(tmp_path, mon
         assert (entry["labelled"], entry["classes"][0][1]) == (column.sum(), counts.max())
         assert whole.train.concepts[column, whole.hierarchy.index(entry["path"].rpartition("/")[0])].all()
     assert any("on 400 random training examples" in note for note in without_bank.names_table(results).notes)
-
-
-@pytest.mark.parametrize(
-    "edited", ["hicem.backbones.base", "hicem.backbones.features", "hicem.support.storage"]
-)
-def test_only_an_edit_to_the_encoding_code_outdates_cached_features(edited, monkeypatch):
-    where = DATASET.train.images, tiny(), torch.device("cpu")
-    before = features.features_key(*where)
-
-    def after_edit(module, **options):
-        return "edited" if module == edited else code_fingerprint(module, **options)
-
-    monkeypatch.setattr(features, "code_fingerprint", after_edit)
-    assert (features.features_key(*where) != before) == (edited == "hicem.backbones.base")
 
 
 def test_a_repeated_run_writes_no_record_again(tmp_path):

@@ -71,11 +71,13 @@ MODULES = {
 _SUBCLASSES = ("TrainingHiCEM", "DropoutHiCEM", "BorrowingHiCEM", "BorrowingDropoutHiCEM")
 NAMES = {
     "_kernels.compiling": {"suits_loops": "support.runtime.suits_loops"},
-    "backbones.registry": {"encode_images": "inputs.image_encoder.encode_images"},
+    "backbones.registry": {"encode_images": "_released.encoding.encode_images"},
     "estimator.arguments": {"read_marks": "estimator.arguments.read_interventions"},
     "estimator.fitting": {name: f"_released.estimator.{name}" for name in _SUBCLASSES},
+    "inputs.images": {"open_image": "support.image_files.open_image"},
     "models.interventions": {"mark": "models.interventions.as_interventions"},
     "models.label_free": {"Lesson": "models.label_free.TeacherScores"},
+    "paper.run.discovery": {name: f"splitting.bank.{name}" for name in ("Discovery", "bank_columns")},
     "paper.run.without_bank": {
         "MAX_SAMPLE": "paper.names.MAX_SAMPLE",
         "names_table": "paper.show.diagnostics.names_table",

@@ -50,13 +50,14 @@ class Backbone:
 
     name: str
     preprocessing: Preprocessing
-    weights: str  # a digest of the weights, and of any code that shapes the output
+    weights: str  # a digest of the weights
     build: Callable[[], nn.Module] = field(repr=False)  # maps (images, 3, crop, crop) to (images, features)
+    architecture: str = field(default="", kw_only=True)  # how the weights are used; by default the name says
 
     @property
     def identity(self) -> str:
         "Equal for two backbones only if they give the same features."
-        return fingerprint(self.name, asdict(self.preprocessing), self.weights)
+        return fingerprint(self.architecture or self.name, asdict(self.preprocessing), self.weights)
 
 
 def encode_pixels(

@@ -8,7 +8,6 @@ __all__ = ['CLIP_REPOSITORIES', 'ClipBackbone', 'clip']
 # %% ../../nbs/api/backbones/clip.ipynb #a9fd7166
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +18,8 @@ from .base import Backbone, Preprocessing
 from .checkpoints import Checkpoint, find_checkpoint
 from ..support.downloads import MissingData
 from ..support.progress import progress
-from ..support.provenance import code_fingerprint
 from ..support.runtime import pick_device, seeded
-from ..support.storage import Array, fingerprint
+from ..support.storage import Array
 
 # %% ../../nbs/api/backbones/clip.ipynb #1c22a988
 def _load(checkpoint: Checkpoint) -> Any:
@@ -104,11 +102,11 @@ def clip(
         CLIP_REPOSITORIES[model], *files, models_folder, allow_download=allow_download
     )
     shape = _vision_shape(checkpoint)
-    code = code_fingerprint("hicem.backbones.clip", follow_imports=False)
     return ClipBackbone(
         checkpoint.title(f"CLIP {model}", same_size=shape == _SHAPES[model]),
         Preprocessing(shape[-1], shape[-1], mean=_MEAN, std=_STD),
-        fingerprint(checkpoint.identity, code, version("open_clip_torch")),
+        checkpoint.identity,
         lambda: _load(checkpoint).visual,
         lambda: _load(checkpoint),
+        architecture="CLIP with QuickGELU",
     )

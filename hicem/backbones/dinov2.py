@@ -6,7 +6,6 @@
 __all__ = ['dinov2']
 
 # %% ../../nbs/api/backbones/dinov2.ipynb #4f8f86ee
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,6 @@ from torch import Tensor, nn
 from .base import Backbone, Preprocessing
 from .checkpoints import Checkpoint, find_checkpoint
 from ..support.downloads import MissingData
-from ..support.provenance import code_fingerprint
-from ..support.storage import fingerprint
 
 # %% ../../nbs/api/backbones/dinov2.ipynb #25d39975
 class _ClassToken(nn.Module):
@@ -68,10 +65,10 @@ def dinov2(
     )
     published, *shape = _PUBLISHED[model]
     same_size = [checkpoint.config.get(key) for key in ("hidden_size", "num_hidden_layers")] == shape
-    code = code_fingerprint("hicem.backbones.dinov2", follow_imports=False)
     return Backbone(
         f"{checkpoint.title(f'DINOv2 {published}', same_size=same_size)}, {size} px",
         Preprocessing(size * 256 // 224, size, stretch=True),
-        fingerprint(checkpoint.identity, code, version("transformers")),
+        checkpoint.identity,
         lambda: _ClassToken(checkpoint),
+        architecture="DINOv2 class token",
     )

@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from .base import Backbone, Preprocessing, weights_file
-from ..support.provenance import code_fingerprint
-from ..support.storage import file_digest, fingerprint
+from ..support.storage import file_digest
 
 # %% ../../nbs/api/backbones/resnet.ipynb #fcf84d2d
 class GridPool(nn.Module):
@@ -46,8 +45,7 @@ def resnet18(
         return nn.Sequential(*map(network.get_submodule, stages), GridPool(cells))
 
     name = f"ResNet-18 layer {layer}, {cells}×{cells} grid, {size} px"
-    code = code_fingerprint("hicem.backbones.resnet", follow_imports=False)
-    return Backbone(name, Preprocessing(size, size), fingerprint(file_digest(weights), code), build)
+    return Backbone(name, Preprocessing(size, size), file_digest(weights), build, architecture=name)
 
 # %% ../../nbs/api/backbones/resnet.ipynb #1781fc59
 def tiny(size: int = 12) -> Backbone:

@@ -15,7 +15,8 @@ from pathlib import Path
 import torch
 
 from .base import Backbone
-from .features import cached_features, feature_shards, features_key, shard_paths
+from .encoder import ImageEncoder
+from .features import feature_shards, features_key, shard_paths
 from ..datasets.base import Dataset
 from ..support.storage import Array, fingerprint
 
@@ -58,10 +59,8 @@ class EncodedFeatures:
         return fingerprint([features_key(split.images, self.backbone, self.device) for split in splits])
 
     def load(self, split: str) -> Array:
-        images = self.dataset.splits[split].images
-        return cached_features(
-            images, self.backbone, self.folder, device=self.device, label=f"{split} images"
-        )
+        encoder = ImageEncoder(self.backbone, cache=self.folder, device=str(self.device))
+        return encoder.transform(self.dataset.splits[split].images)
 
     def pieces(self) -> Pieces:
         pieces: Pieces = {}

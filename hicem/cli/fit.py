@@ -6,14 +6,15 @@
 __all__ = ['fit']
 
 # %% ../../nbs/api/cli/fit.ipynb #aefe5be5
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 
-from ..backbones.registry import BACKBONES, describe_backbone, encode_images, named_backbone
+from ..backbones.encoder import ImageEncoder
+from ..backbones.registry import BACKBONES, describe_backbone, named_backbone
 from .options import FILE, check_writable, reading_options, show_notes
 from .summary import accuracy_lines, held_back_scores, tree_lines
 from ..estimator.classifier import HiCEMClassifier
@@ -22,6 +23,7 @@ from ..inputs.labelled import Labelled, read_labelled
 from ..inputs.roles import Roles
 from ..inputs.source import REVIEW_PAGE, describe_source, save_training_features
 from ..inputs.tables import TableOptions
+from ..splitting.registry import BUILT_IN, SPLITTERS
 from ..support.runtime import pick_device
 from ..support.storage import Array
 
@@ -59,8 +61,8 @@ def _features(examples: Labelled, given: dict[str, Any]) -> tuple[Array, dict[st
         return examples.features, None
     backbone = named_backbone(given["backbone"], given["models"])
     show_notes([f"Encoding {len(examples.rows):,} images with {backbone.name}."])
-    record = describe_backbone(given["backbone"], backbone)
-    return encode_images(examples.images or [], backbone, given["cache"], given["device"]), record
+    encoder = ImageEncoder(backbone, cache=given["cache"], device=given["device"])
+    return encoder.transform(examples.images), describe_backbone(given["backbone"], backbone)
 
 # %% ../../nbs/api/cli/fit.ipynb #3d310df8
 _SETTINGS = ("depth", "sides", "method", "max_children", "max_epochs")
@@ -92,7 +94,18 @@ def _fit_and_save(examples: Labelled, given: dict[str, Any]) -> HiCEMClassifier:
 # %% ../../nbs/api/cli/fit.ipynb #4675a9f4
 _COLUMNS: dict[str, Any] = {"metavar": "COLUMN", "multiple": True}
 _SHARE, _COUNT = click.FloatRange(0, 0.5), click.IntRange(1)
-_SIDES, _BACKBONES = click.Choice(["positive", "both"]), click.Choice(list(BACKBONES))
+_SIDES = click.Choice(["positive", "both"])
+
+
+class _Registered(click.Choice):  # type: ignore[type-arg]
+    "A choice among names that `--extensions` may have added to."
+
+    def __init__(self, *registries: Iterable[str]) -> None:
+        self._registries, self.case_sensitive = registries, True
+
+    @property
+    def choices(self) -> Sequence[str]:  # type: ignore[override]
+        return [name for registry in self._registries for name in registry]
 
 # %% ../../nbs/api/cli/fit.ipynb #9ad8ebb2
 @click.command(context_settings={"show_default": True})
@@ -104,11 +117,11 @@ _SIDES, _BACKBONES = click.Choice(["positive", "both"]), click.Choice(list(BACKB
 @click.option("--feature", **_COLUMNS, help="A numeric feature. Repeat it, or use * in the name.")
 @click.option("--ignore", **_COLUMNS, help="A column to leave out. Repeat it, or use * in the name.")
 @click.option("--exact-classes", is_flag=True, help="Keep classes like A and a apart.")
-@click.option("--backbone", type=_BACKBONES, default="dinov2-small", help="The image encoder.")
+@click.option("--backbone", type=_Registered(BACKBONES), default="dinov2-small", help="The image encoder.")
 @click.option("--hold-back", type=_SHARE, default=0.2, help="The share of rows kept for measuring accuracy.")
 @click.option("--depth", type=click.IntRange(0), help="How many levels of sub-concepts to look for.")
 @click.option("--sides", type=_SIDES, help="'both' also splits a concept's absence.")
-@click.option("--method", type=click.Choice(["clustering", "sae"]), help="How concepts are split.")
+@click.option("--method", type=_Registered(BUILT_IN, SPLITTERS), help="How concepts are split.")
 @click.option("--max-children", type=click.IntRange(2), help="The most sub-concepts under one concept.")
 @click.option("--max-epochs", type=_COUNT, help="The longest that each network trains.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Same seed, same model.")

@@ -6,6 +6,7 @@
 __all__ = ['COMMANDS', 'main']
 
 # %% ../../nbs/api/cli/main.ipynb #94ca6d66
+import runpy
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -49,7 +50,20 @@ class _LazyGroup(click.Group):
             raise click.ClickException(str(error)) from error
 
 # %% ../../nbs/api/cli/main.ipynb #b2a7adf3
+def _run_extensions(context: click.Context, option: click.Parameter, files: tuple[str, ...]) -> None:
+    for file in files:
+        runpy.run_path(file)
+
+
 @click.group("hicem", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--extensions",
+    type=click.Path(exists=True, dir_okay=False),
+    multiple=True,
+    expose_value=False,
+    callback=_run_extensions,
+    help="A Python file of yours to run first, which registers a backbone or a splitter.",
+)
 @click.version_option(__version__, prog_name="hicem")
 def main() -> None:
     "Hierarchical concept embedding models: classifiers that you can inspect and correct."

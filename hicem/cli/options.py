@@ -33,7 +33,8 @@ def reading_options(command: _Command) -> _Command:
         click.option(
             "--cache",
             type=click.Path(file_okay=False, path_type=Path),
-            help="Where image features are kept.  [default: ~/.cache/hicem]",
+            callback=lambda context, option, root: root / "features" if root else True,
+            help="Where image features are kept.  [default: the user's cache folder]",
         ),
         click.option("--device", default="auto", show_default=True, help="cpu, cuda or mps."),
     ]

@@ -16,7 +16,8 @@ import click
 import numpy as np
 import pandas as pd
 
-from ..backbones.registry import encode_images, restore_backbone
+from ..backbones.encoder import ImageEncoder
+from ..backbones.registry import restore_backbone
 from .options import FILE, FOLDER, check_output_file, reading_options, show_notes
 from .summary import reading_order
 from ..estimator.classifier import HiCEMClassifier, load
@@ -70,7 +71,7 @@ def _source(model: HiCEMClassifier, folder: Path) -> Mapping[str, Any]:
 def _features(model: HiCEMClassifier, examples: Unlabelled, given: dict[str, Any]) -> Any:
     if examples.images:
         backbone = restore_backbone((model.source_ or {})["backbone"], given["models"])
-        return encode_images(examples.images, backbone, given["cache"], given["device"])
+        return ImageEncoder(backbone, cache=given["cache"], device=given["device"]).transform(examples.images)
     names = getattr(model, "feature_names_in_", None)
     return examples.features if names is None else pd.DataFrame(examples.features, columns=names)
 

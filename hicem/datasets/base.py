@@ -23,6 +23,7 @@ class Images:
     size: int
     open: Callable[[int], Image]
     identity: str
+    digest: Callable[[int], str] | None = None  # of one image's bytes, and of how they are decoded
 
     def __len__(self) -> int:
         return self.size

@@ -20,7 +20,7 @@ from PIL import Image
 from .base import Dataset, Images, Sizes, Split
 from ..hierarchy import Concept, Hierarchy
 from ..support.downloads import MissingData, download
-from ..support.provenance import code_fingerprint
+from ..support.provenance import versions_of
 from ..support.storage import Array, fingerprint
 
 # %% ../../nbs/api/datasets/mnist_add.ipynb #24536323
@@ -119,7 +119,7 @@ def _pairs(pool: Digits, size: int, rng: np.random.Generator) -> Split:
     def draw(index: int) -> Image.Image:
         return Image.fromarray(stacked[index]).resize((256, 256), Image.Resampling.BICUBIC).convert("RGB")
 
-    identity = fingerprint(stacked, code_fingerprint("hicem.datasets.mnist_add", follow_imports=False))
+    identity = fingerprint(stacked, versions_of("mnist-add"))
     bank = (values[:, :, None] == [*_HIGH, *_LOW]).reshape(size, -1)
     return Split(Images(size, draw, identity), values.sum(axis=1), values > max(_LOW), bank)
 

@@ -21,8 +21,10 @@ from .base import Dataset, Images, Split
 from ..hierarchy import Hierarchy
 from ..support.archives import archive_format, unpack
 from ..support.downloads import MissingData, download
+from ..support.image_files import UNREADABLE
 from ..support.progress import progress
-from ..support.storage import Array, fingerprint
+from ..support.provenance import versions_of
+from ..support.storage import Array, file_digest, fingerprint
 
 # %% ../../nbs/api/datasets/photos.ipynb #bafe68b7
 def find_or_unpack(
@@ -67,9 +69,6 @@ def hold_out(roles: Array, count: int, role: int) -> Array:
     return roles
 
 # %% ../../nbs/api/datasets/photos.ipynb #c841301c
-_UNREADABLE = (OSError, SyntaxError, ValueError, Image.DecompressionBombError)
-
-
 def _stamps(root: Path, files: Sequence[str]) -> Array:
     "Each file's size and modification time, or -1 where it is absent."
     stamps, prefix = np.full((len(files), 2), -1, np.int64), f"{root}{os.sep}"
@@ -86,10 +85,13 @@ def _images(root: Path, files: Sequence[str], stamps: Array) -> Images:
         try:
             with Image.open(path) as image:
                 return image.convert("RGB")
-        except _UNREADABLE as error:
+        except UNREADABLE as error:
             raise ValueError(f"Cannot read the image {path} ({error}). Restore it.") from error
 
-    return Images(len(files), read, fingerprint(files, stamps))
+    def digest(index: int) -> str:
+        return fingerprint(file_digest(root / files[index]), "as stored", versions_of("decoding"))
+
+    return Images(len(files), read, fingerprint(files, stamps, versions_of("decoding")), digest)
 
 # %% ../../nbs/api/datasets/photos.ipynb #aeb1b616
 def file_images(root: Path, files: Sequence[str]) -> Images:
@@ -100,7 +102,7 @@ def file_images(root: Path, files: Sequence[str]) -> Images:
 def _common_size(root: Path, files: Sequence[str]) -> list[str]:
     sizes = set()
     for row in np.linspace(0, len(files) - 1, 32, dtype=int):
-        with suppress(*_UNREADABLE), Image.open(root / files[row]) as image:
+        with suppress(*UNREADABLE), Image.open(root / files[row]) as image:
             sizes.add(image.size)
     return [f"{width} × {height} px" for width, height in sizes] if len(sizes) == 1 else []
 

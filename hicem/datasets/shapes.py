@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 
 from .base import Dataset, Images, Sizes, Split
 from ..hierarchy import Concept, Hierarchy
-from ..support.provenance import code_fingerprint
+from ..support.provenance import versions_of
 from ..support.storage import fingerprint
 
 # %% ../../nbs/api/datasets/shapes.ipynb #ee0a6abc
@@ -68,9 +68,7 @@ def _split(size: int, seed: int, part: int) -> Split:
         shape, colour, background = _SCENES[labels[index]]
         return draw_scene(shape, colour, background, np.random.default_rng([seed, part, index + 1]))
 
-    identity = fingerprint(
-        labels, seed, part, code_fingerprint("hicem.datasets.shapes", follow_imports=False)
-    )
+    identity = fingerprint(labels, seed, part, versions_of("shapes"))
     return Split(Images(size, draw, identity), labels, np.array(concepts)[labels], np.array(bank)[labels])
 
 

@@ -18,7 +18,7 @@ from ...models.post_hoc import PostHocCBM, add_residual, fit_learned_pcbm, fit_p
 from .scoring import Outcome
 from .stages import Trial, Workspace
 from ...support.progress import say
-from ...support.provenance import code_fingerprint
+from ...support.provenance import versions_of
 from ...support.storage import Array
 
 # %% ../../../nbs/api/paper/run/baselines.ipynb #f0968598
@@ -36,15 +36,19 @@ def embedded_text(space: Workspace, role: str, texts: Sequence[str]) -> Array:
             f"The {role} backbone, {backbone.name}, cannot encode text. Use CLIP or skip this method."
         )
     return space.stage(
-        ["text", backbone.identity, list(texts)],
+        [versions_of("text"), backbone.identity, list(texts)],
         lambda: {"embeddings": backbone.encode_text(texts, device=space.device)},
     )["embeddings"]
 
 # %% ../../../nbs/api/paper/run/baselines.ipynb #b78a0d74
-def _inputs(space: Workspace, module: str) -> list[object]:
+def _inputs(space: Workspace, stage: str) -> list[object]:
     "What every fit depends on."
-    code = [code_fingerprint(module), code_fingerprint("hicem.paper.run.baselines", follow_imports=False)]
-    return [space.features_identity("main"), space.dataset.train.labels, len(space.dataset.classes), code]
+    return [
+        space.features_identity("main"),
+        space.dataset.train.labels,
+        len(space.dataset.classes),
+        versions_of(stage),
+    ]
 
 
 def _accuracy(space: Workspace, logits: Array) -> float:
@@ -69,7 +73,7 @@ def _fit_label_free(trial: Trial, features: dict[str, Array]) -> LabelFreeCBM:
             device=space.device,
         )._asdict()
 
-    inputs = [_inputs(space, "hicem.models.label_free"), space.features_identity("teacher"), text, trial.seed]
+    inputs = [_inputs(space, "label-free"), space.features_identity("teacher"), text, trial.seed]
     return LabelFreeCBM(**space.stage(["LF-CBM", inputs], fit))
 
 # %% ../../../nbs/api/paper/run/baselines.ipynb #214d93ee
@@ -102,7 +106,7 @@ def label_free_cbm(trial: Trial) -> Outcome:
 def _post_hoc(trial: Trial, *, hybrid: bool) -> Outcome:
     space, labels = trial.workspace, trial.workspace.dataset.train.labels
     vectors, features = embedded_text(space, "main", _phrases(space).post_hoc), space.raw_features("main")
-    inputs = [_inputs(space, "hicem.models.post_hoc"), vectors, trial.seed]
+    inputs = [_inputs(space, "post-hoc"), vectors, trial.seed]
 
     def plain() -> dict[str, Array]:
         return fit_pcbm(
@@ -137,7 +141,7 @@ def learned_pcbm(trial: Trial) -> Outcome:
             train, dataset.train.labels, len(dataset.classes), dataset.train.concepts
         )._asdict()
 
-    inputs = ["learned PCBM", _inputs(space, "hicem.models.post_hoc"), dataset.train.concepts]
+    inputs = ["learned PCBM", _inputs(space, "post-hoc"), dataset.train.concepts]
     model = PostHocCBM(**space.stage(inputs, fit))
     auc = defined_mean(concept_aucs(model.concept_scores(test), dataset.test.concepts))
     return Outcome({"task_accuracy": _accuracy(space, model.logits(test)), "provided_concept_auc": auc})

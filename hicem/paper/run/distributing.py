@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...backbones.stored import Pieces
-from ..names import Method
 from ..records import Record
 from .parameters import Request
 from .plan import Job, Plan, survey
@@ -28,8 +27,6 @@ from ...support.runtime import pick_device
 class _Order(NamedTuple):
     request: Request  # for one dataset
     token: str  # shared by this run's orders for that dataset
-    method: Method
-    seed: int
     key: str
 
 
@@ -39,9 +36,7 @@ def _order(request: Request, run: str, job: Job) -> _Order:
         request.profile, experiments=tuple(e for e in request.profile.experiments if e.dataset == name)
     )
     sources = replace(request.sources, download_data=False)
-    return _Order(
-        replace(request, profile=profile, sources=sources), run + name, job.method, job.seed, job.key
-    )
+    return _Order(replace(request, profile=profile, sources=sources), run + name, job.key)
 
 # %% ../../../nbs/api/paper/run/distributing.ipynb #d49e0292
 _loaded: dict[str, Plan] = {}  # in a worker, by token

@@ -14,7 +14,6 @@ from typing import Any, Literal
 from ...backbones.base import Backbone
 from ...backbones.stored import StoredFeatures
 from ...datasets.base import Dataset
-from ..names import Method
 from ...training import TrainingSettings
 
 # %% ../../../nbs/api/paper/run/experiments.ipynb #e286d428
@@ -41,14 +40,14 @@ class Experiment:
     dataset: str
     load: Callable[[Sources], Dataset]
     backbones: Mapping[str, Callable[[Sources], Backbone | StoredFeatures]]  # by role
-    skipped: Mapping[Method, str] = field(default_factory=dict)  # with the reason; every other method runs
+    skipped: Mapping[str, str] = field(default_factory=dict)  # with the reason; every other method runs
     feature_scale: float | None = None  # the standard deviation given to each feature; None leaves them raw
     training: TrainingSettings = field(default_factory=TrainingSettings)
     sae: Mapping[str, Any] = field(default_factory=dict)  # arguments of `BatchTopKSAE`
     clustering: Mapping[str, Any] = field(default_factory=dict)  # arguments of `cluster_side`
     head: str = "linear"
     sides: str = "both"  # or "positive"
-    max_seeds: Mapping[Method, int] = field(default_factory=dict)  # for methods too costly to repeat
+    max_seeds: Mapping[str, int] = field(default_factory=dict)  # for methods too costly to repeat
     departures: str = ""  # from the paper's settings, in words, for the notes under each table
 
     def __post_init__(self) -> None:

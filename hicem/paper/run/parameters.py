@@ -8,8 +8,9 @@ __all__ = ['Request', 'make_request', 'refuse_unknown_parameters']
 # %% ../../../nbs/api/paper/run/parameters.ipynb #17facfeb
 import ast
 import inspect
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+import runpy
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,10 @@ import torch
 
 from ..names import DATASETS, Method, one_of, project_root
 from .experiments import Profile, Sources
+from .extensions import added_recipes, extended
+from .methods import RECIPES, Recipe
 from .profiles import PROFILES
+from ...splitting.registry import SPLITTERS
 from ...support.dask_cluster import connect
 from ...support.downloads import data_folder
 from ...support.runtime import pick_device
@@ -47,8 +51,20 @@ def _flag(argument: str, value: object) -> bool:
     )
 
 
-def _method(value: object) -> Method:
-    return Method[one_of("method", str(value).lower(), (method.name.lower() for method in Method)).upper()]
+def _method(value: object, added: Iterable[str]) -> str:
+    "A built-in method goes by its short name, and a splitter by its own or by its row's."
+    rows: dict[str, str] = {method.name.lower(): method for method in Method} | {
+        row.lower(): row for row in added
+    }
+    rows = {name.lower(): f"{Method.HICEM} ({name})" for name in SPLITTERS} | rows
+    return rows[one_of("method", str(value).lower(), rows)]
+
+
+def _run_extensions(files: object) -> None:
+    for file in [] if files is None else _items("extensions", files):
+        if not (path := Path(str(file)).expanduser().absolute()).is_file():
+            raise ValueError(f"extensions names {path}, which is not a file. Correct the path.")
+        runpy.run_path(str(path))
 
 # %% ../../../nbs/api/paper/run/parameters.ipynb #47b75fa8
 @dataclass(frozen=True)
@@ -59,8 +75,14 @@ class Request:
     sources: Sources
     folder: Path
     device: torch.device
-    methods: tuple[Method, ...] = tuple(Method)
+    methods: tuple[str, ...] = tuple(Method)
     scheduler: str | None = None  # a Dask scheduler's address; None runs in this process
+    added: Mapping[str, Recipe] = field(default_factory=dict)  # the registered methods, by row
+
+    @property
+    def recipes(self) -> dict[str, Recipe]:
+        "How each of the chosen methods is run, in the order of running."
+        return {row: recipe for row, recipe in {**RECIPES, **self.added}.items() if row in self.methods}
 
 
 def _workers_device(scheduler: str, folder: Path, device: str) -> torch.device:
@@ -80,7 +102,7 @@ def make_request(
     seeds: object = None,  # likewise
     methods: object = None,  # likewise, such as "cem,hicem"
     device: str = "auto",
-    data_dir: str | Path | None = None,  # by default $HICEM_DATA, or ~/.cache/hicem
+    data_dir: str | Path | None = None,  # by default $HICEM_DATA, or the user's cache folder
     output_dir: str | Path | None = None,  # by default runs/<profile>
     download: object = False,  # fetch the datasets that are missing
     allow_partial: object = False,  # accept an incomplete copy of a dataset
@@ -88,14 +110,13 @@ def make_request(
     sides: str = "both",  # or "positive"
     cub_rule: str = "vote",  # or "class"
     scheduler: str | None = None,  # the address of a Dask scheduler whose workers do the work
+    extensions: object = None,  # Python files that register backbones, datasets, splitters or methods
 ) -> Request:
     "Check the parameters of a run."
-    chosen = PROFILES[one_of("profile", profile, PROFILES)]
-    names = (
-        DATASETS
-        if datasets is None
-        else [one_of("dataset", d, DATASETS) for d in _items("datasets", datasets)]
-    )
+    _run_extensions(extensions)
+    chosen, added = extended(PROFILES[one_of("profile", profile, PROFILES)]), added_recipes()
+    known = dict.fromkeys([*DATASETS, *(experiment.dataset for experiment in chosen.experiments)])
+    names = known if datasets is None else [one_of("dataset", d, known) for d in _items("datasets", datasets)]
     for name in chosen.absent.keys() & (() if datasets is None else names):
         raise ValueError(f"The {profile} profile has no {name}: {chosen.absent[name]}.")
     head, sides = one_of("head", head, ["linear", "mlp"]), one_of("sides", sides, ["both", "positive"])
@@ -109,20 +130,14 @@ def make_request(
     folder = Path(str(output_dir)).expanduser() if output_dir else project_root() / "runs" / profile
     if folder.is_file():
         raise ValueError(f"output_dir {folder} is a file. Name a folder.")
-    wanted = tuple(Method if methods is None else map(_method, _items("methods", methods)))
+    wanted = [*Method, *added] if methods is None else [_method(m, added) for m in _items("methods", methods)]
     by_vote = one_of("cub_rule", cub_rule, ["vote", "class"]) == "vote"
     sources = Sources(data, download, allow_partial=allow_partial, cub_rule="vote" if by_vote else "class")
     if not scheduler:
-        return Request(chosen, sources, folder.resolve(), pick_device(device), wanted)
+        return Request(chosen, sources, folder.resolve(), pick_device(device), tuple(wanted), None, added)
     scheduler, sources = str(scheduler), replace(sources, folder=data.absolute())
-    return Request(
-        chosen,
-        sources,
-        folder.resolve(),
-        _workers_device(scheduler, folder.resolve(), device),
-        wanted,
-        scheduler,
-    )
+    theirs = _workers_device(scheduler, folder.resolve(), device)
+    return Request(chosen, sources, folder.resolve(), theirs, tuple(wanted), scheduler, added)
 
 # %% ../../../nbs/api/paper/run/parameters.ipynb #e4a07459
 def refuse_unknown_parameters(cells: Iterable[str]) -> None:

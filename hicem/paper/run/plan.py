@@ -20,13 +20,13 @@ from ...hierarchy import hierarchy_to_json
 from ..names import Method
 from ..records import Record, load_record, record_path
 from .experiments import Experiment, Sources
-from .methods import RECIPES
+from .methods import RECIPES, Recipe
 from .parameters import Request
 from .stages import Trial, Workspace
 from ...support.archives import unpacking_postponed
 from ...support.downloads import MissingData
 from ...support.progress import say
-from ...support.provenance import code_fingerprint, library_versions
+from ...support.provenance import STAGE_VERSIONS, library_versions
 from ...support.storage import UnreadableFile, fingerprint
 
 # %% ../../../nbs/api/paper/run/plan.ipynb #41c73a5b
@@ -34,21 +34,22 @@ class Job(NamedTuple):
     "One record to make or to reuse."
 
     workspace: Workspace
-    method: Method
+    method: str
     seed: int
     setup: dict[str, Any]
     key: str
     finished: Record | None
+    recipe: Recipe | None = None  # by default, the built-in one for `method`
 
     def run(self) -> Record:
         "Make the record."
-        outcome = RECIPES[self.method].run(Trial(self.workspace, self.seed))
+        outcome = (self.recipe or RECIPES[self.method]).run(Trial(self.workspace, self.seed))
         name = self.workspace.dataset.name
         return Record(name, str(self.method), self.seed, **vars(outcome), setup=self.setup, key=self.key)
 
 
-def _setup(profile: str, workspace: Workspace, method: Method) -> dict[str, Any]:
-    experiment, dataset = replace(workspace.experiment, **RECIPES[method].changes), workspace.dataset
+def _setup(profile: str, workspace: Workspace, recipe: Recipe) -> dict[str, Any]:
+    experiment, dataset = replace(workspace.experiment, **recipe.changes), workspace.dataset
     options = [
         f"{name}={value!r}"
         for name, value in [("head", experiment.head), ("sides", experiment.sides)]
@@ -62,30 +63,31 @@ def _setup(profile: str, workspace: Workspace, method: Method) -> dict[str, Any]
         "source": dataset.source,
         "coverage": dataset.coverage,
         "sizes": {name: len(split.labels) for name, split in dataset.splits.items()},
-        "backbones": {role: workspace.backbones[role].name for role in RECIPES[method].roles},
+        "backbones": {role: workspace.backbones[role].name for role in recipe.roles},
         "settings": settings | {"training": asdict(experiment.training)},
         "departures": "; ".join(filter(None, [experiment.departures, *options])),
         "device": workspace.device.type,
-        "versions": library_versions(),
     }
 
 # %% ../../../nbs/api/paper/run/plan.ipynb #65971d29
-def _jobs(request: Request, workspace: Workspace, method: Method) -> list[Job]:
-    dataset, setup, jobs = workspace.dataset, _setup(request.profile.name, workspace, method), []
+def _jobs(request: Request, workspace: Workspace, method: str) -> list[Job]:
+    dataset, recipe, jobs = workspace.dataset, request.recipes[method], []
+    setup = _setup(request.profile.name, workspace, recipe)
     inputs = fingerprint(
         [[split.labels, split.concepts, split.bank] for split in dataset.splits.values()],
         [hierarchy_to_json(dataset.hierarchy), dataset.classes],
-        [workspace.features_identity(role) for role in RECIPES[method].roles],
-        workspace.phrases if RECIPES[method].needs_phrases else None,
+        [workspace.features_identity(role) for role in recipe.roles],
+        workspace.phrases if recipe.needs_phrases else None,
         workspace.vocabulary if method == Method.HICEM else None,
-        [setup, method, dict(dataset.class_attributes), code_fingerprint("hicem.paper.run.methods")],
+        [setup, method, dict(dataset.class_attributes), STAGE_VERSIONS, recipe.code],
     )
+    setup["versions"] = library_versions()  # a record keeps those that made it
     for seed in request.profile.seeds[: workspace.experiment.max_seeds.get(method)]:
         key, finished = fingerprint(inputs, seed), None
         with suppress(FileNotFoundError, UnreadableFile):
             stored = load_record(record_path(request.folder, dataset.name, method, seed))
             finished = stored if stored.key == key else None
-        jobs.append(Job(workspace, method, seed, setup, key, finished))
+        jobs.append(Job(workspace, method, seed, setup, key, finished, recipe))
     return jobs
 
 # %% ../../../nbs/api/paper/run/plan.ipynb #1c17119b
@@ -98,7 +100,7 @@ class Plan:
     not_run: dict[tuple[str, str], str] = field(default_factory=dict)  # by dataset and method
     missing: list[str] = field(default_factory=list)  # what to get, and how
 
-    def leave_out(self, dataset: str, methods: list[Method], error: MissingData) -> None:
+    def leave_out(self, dataset: str, methods: Iterable[str], error: MissingData) -> None:
         "Give up the cells that `error` rules out."
         self.missing.append(f"{dataset}: {error}")
         folder = self.request.sources.folder
@@ -109,18 +111,18 @@ class Plan:
 def _add(plan: Plan, experiment: Experiment, sources: Sources) -> None:
     request, name, backbones = plan.request, experiment.dataset, {}
     plan.not_run |= {(name, method): reason for method, reason in experiment.skipped.items()}
-    methods = [method for method in RECIPES if method in request.methods and method not in experiment.skipped]
+    methods = {method: how for method, how in request.recipes.items() if method not in experiment.skipped}
     try:
         dataset = experiment.load(sources)
     except MissingData as error:
         return plan.leave_out(name, methods, error)
-    for role in dict.fromkeys(role for method in methods for role in RECIPES[method].roles):
+    for role in dict.fromkeys(role for recipe in methods.values() for role in recipe.roles):
         try:
             backbones[role] = experiment.backbones[role](sources)
         except MissingData as error:
-            plan.leave_out(name, [method for method in methods if role in RECIPES[method].roles], error)
+            plan.leave_out(name, [method for method in methods if role in methods[method].roles], error)
     workspace = Workspace(experiment, dataset, backbones, request.folder / "cache", request.device)
-    if textual := [m for m in methods if RECIPES[m].needs_phrases and (name, m) not in plan.not_run]:
+    if textual := [m for m in methods if methods[m].needs_phrases and (name, m) not in plan.not_run]:
         try:
             workspace.phrases = load_phrases(dataset, sources.folder, allow_download=sources.download_data)
         except MissingData as error:
@@ -141,7 +143,8 @@ def _add(plan: Plan, experiment: Experiment, sources: Sources) -> None:
 
 
 def _survey(request: Request, experiments: Iterable[Experiment], sources: Sources) -> Plan:
-    plan = Plan(request, not_run={(d, m): why for d, why in request.profile.absent.items() for m in Method})
+    rows, absent = [*Method, *request.added], request.profile.absent
+    plan = Plan(request, not_run={(dataset, row): why for dataset, why in absent.items() for row in rows})
     for experiment in experiments:
         _add(plan, experiment, sources)
     return plan
@@ -152,12 +155,10 @@ def survey(request: Request) -> Plan:
     return _survey(request, request.profile.experiments, request.sources)
 
 # %% ../../../nbs/api/paper/run/plan.ipynb #877a89c5
-def _dataset_lines(jobs: list[Job]) -> list[str]:
+def _dataset_lines(request: Request, jobs: list[Job]) -> list[str]:
     space, pending = jobs[0].workspace, [job for job in jobs if not job.finished]
-    dataset, roles = (
-        space.dataset,
-        dict.fromkeys(role for job in pending for role in RECIPES[job.method].roles),
-    )
+    dataset, recipes = space.dataset, request.recipes
+    roles = dict.fromkeys(role for job in pending for role in recipes[job.method].roles)
     lines = [f"    {space.source(role).status()}" for role in roles]
     if pending:
         lines.append("    to run: " + ", ".join(dict.fromkeys(job.method for job in pending)))
@@ -188,7 +189,7 @@ def describe(plan: Plan) -> str:
     where = f"{request.device}, through {request.scheduler}" if request.scheduler else request.device
     lines = [f"Plan: {request.profile.name} profile, seeds {list(request.profile.seeds)}, on {where}"]
     for _, jobs in groupby(plan.jobs, key=lambda job: job.workspace.dataset.name):
-        lines += _dataset_lines(list(jobs))
+        lines += _dataset_lines(request, list(jobs))
     return "\n".join(lines + _skipped_lines(request) + [f"  Missing for {what}" for what in plan.missing])
 
 # %% ../../../nbs/api/paper/run/plan.ipynb #5fff8dcc

@@ -23,10 +23,11 @@ from torch import Tensor, nn
 from ...hierarchy import hierarchy_to_json
 from ...models.hicem import SHARPNESS, HiCEM, sides_by_level
 from ..names import project_root
-from .discovery import Discovery, cem_sides, discover_with_sae
+from .discovery import cem_sides, discover_with_sae
 from .parameters import make_request
 from .plan import Job, make_plan
 from .stages import Trial
+from ...splitting.bank import Discovery
 from ...support.downloads import MissingData
 from ...support.progress import say
 from ...support.storage import FORMAT_VERSIONS, Array, write_text

@@ -25,7 +25,7 @@ from ...models.base import ConceptModel
 from ...models.flat import CBM, CEM
 from ...models.hicem import HiCEM
 from .experiments import Experiment
-from ...support.provenance import code_fingerprint, library_versions
+from ...support.provenance import own_code, versions_of
 from ...support.runtime import seeded
 from ...support.storage import Array, fingerprint, load_or_compute, scratch_array
 from ...training import Examples, train
@@ -57,9 +57,9 @@ class Workspace:
 
     def stages(self, independent: Iterable[tuple[object, Compute]]) -> list[dict[str, Array]]:
         "`stage` for each of several pairs, none of which needs another's result."
-        setting, work = (self.device.type, library_versions()), []
+        work = []
         for inputs, compute in independent:
-            path = self.cache / "stages" / f"{fingerprint(inputs, *setting)}.safetensors"
+            path = self.cache / "stages" / f"{fingerprint(inputs, self.device.type)}.safetensors"
             work.append((path, partial(load_or_compute, path, "stage", compute)))
         self.share_out(dict(work))
         return [result() for _, result in work]
@@ -148,8 +148,7 @@ class Trial:
         inputs = [
             [kind.__name__, hierarchy_to_json(hierarchy), space.experiment.head, len(dataset.classes)],
             [space.features_identity(role), *(t.numpy() for t in (*examples[1:], *validation[1:]))],
-            [asdict(settings), self.seed, code_fingerprint(kind.__module__, "hicem.training")],
-            code_fingerprint("hicem.paper.run.stages", follow_imports=False),
+            [asdict(settings), self.seed, versions_of("training"), own_code(kind)],
         ]
         model.load_state_dict(
             {n: torch.from_numpy(a) for n, a in space.stage(inputs, trained_weights).items()}

@@ -22,7 +22,7 @@ from ..names import MAX_SAMPLE
 from .baselines import embedded_text
 from .scoring import Outcome, score_model
 from .stages import Trial
-from ...support.provenance import code_fingerprint
+from ...support.provenance import versions_of
 from ...support.storage import Array, scratch_array
 
 # %% ../../../nbs/api/paper/run/without_bank.ipynb #1afd1bbd
@@ -44,10 +44,8 @@ def _select(trial: Trial, rows: Array) -> tuple[Hierarchy, Array]:
         return {"hierarchy": np.frombuffer(text, np.uint8), "labels": tree.labels[:, provided.shape[1] :]}
 
     weights = [tensor.cpu().numpy() for tensor in cem.state_dict().values()]
-    code = code_fingerprint("hicem.estimator.discovery")
-    found = space.stage(
-        ["selection", space.features_identity("main"), weights, rows, provided, trial.seed, code], select
-    )
+    inputs = [versions_of("selection"), space.features_identity("main"), weights, rows, provided, trial.seed]
+    found = space.stage(inputs, select)
     return hierarchy_from_json(json.loads(found["hierarchy"].tobytes())), found["labels"]
 
 # %% ../../../nbs/api/paper/run/without_bank.ipynb #0207f94a

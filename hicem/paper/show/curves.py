@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ...datasets.pseudokitchens import OWN_RENDER
-from ..names import CEM_EMBEDDINGS_ROW, DATASETS, SAE_ROW, Method, method_of
+from ..names import CEM_EMBEDDINGS_ROW, DATASETS, SAE_ROW, Method, is_known_row, method_of
 from ..records import Record, Results
 from .style import PALETTE, new_figure, paper_style
 from .tables import setup_notes
@@ -41,30 +41,36 @@ _LOOKS = {
 }
 
 
+def _plain(text: str) -> str:
+    return text.replace("$", r"\$")  # or matplotlib would read mathematics
+
+
 def _panel(axes: Axes, results: Results, dataset: str, kind: str, rows: Sequence[str]) -> None:
     found = {row: [record for record in results.of(dataset, row) if kind in record.curves] for row in rows}
     drawn = {row: records for row, records in found.items() if records}
     if not drawn:
         reason = results.reason(dataset, rows[0])
         reason = reason if len(reason) < 100 else "files are missing; the tables' notes name them"
-        text = f"{dataset}\n" + textwrap.fill(f"not run: {reason}", 36).replace("$", r"\$")
+        text = f"{dataset}\n" + _plain(textwrap.fill(f"not run: {reason}", 36))
         axes.text(0.5, 0.5, text, ha="center", va="center", color="0.4", size=8, transform=axes.transAxes)
         axes.set_axis_off()
         return
     coverage = max(records[0].setup.get("coverage", "") for records in drawn.values())
     caveat = " (our own render)" if coverage.startswith(OWN_RENDER) else " (partial copy)"
-    axes.set_title(dataset + caveat * bool(coverage))
+    axes.set_title(_plain(dataset) + caveat * bool(coverage))
     axes.axhline(0, color="0.85", linewidth=0.8)
     for row, records in drawn.items():
-        changes, (colour, line) = accuracy_changes(records, kind), _LOOKS[method_of(row)]
+        own = ("sky", "black", "yellow")[rows.index(row) % 3], (0, (3, 1, 1, 1, 1, 1))
+        colour, line = _LOOKS[method_of(row)] if is_known_row(row) else own
+        changes = accuracy_changes(records, kind)
         mean, points = changes.mean(0), np.arange(changes.shape[1])
-        axes.plot(points, mean, color=PALETTE[colour], linestyle=line, label=str(row))
+        axes.plot(points, mean, color=PALETTE[colour], linestyle=line, label=_plain(row))
         if len(changes) > 1:
             spread = changes.std(0, ddof=1)
             axes.fill_between(
                 points, mean - spread, mean + spread, color=PALETTE[colour], alpha=0.15, linewidth=0
             )
-    if absent := [row for row in rows if row not in drawn]:
+    if absent := [row for row in rows if row not in drawn and is_known_row(row)]:
         axes.set_title(f"{axes.get_title()}\nnot run: {', '.join(absent)}", size=7, wrap=True)
     axes.set(xlabel=f"{kind.capitalize()} concepts corrected", ylabel="Change in accuracy (points)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=7))
@@ -87,16 +93,26 @@ _FIGURES: Mapping[int, tuple[list[tuple[str, str]], list[str]]] = {
 }
 
 
-@paper_style()
-def curves_figure(results: Results, number: int) -> Figure:
-    "The paper's figure `number` from our records: the mean over seeds, in a band of one standard deviation."
+def _contents(results: Results, number: int) -> tuple[list[tuple[str, str]], list[str]]:
+    "Figures 4 and 5 also show any added datasets and methods that have such curves."
     if number not in _FIGURES:
         raise ValueError(f"Figure {number} shows no intervention curves. Choose from {list(_FIGURES)}.")
     panels, rows = _FIGURES[number]
+    drawn = [record for record in results.records if panels[0][1] in record.curves and number <= 5]
+    datasets = [*dict.fromkeys(record.dataset for record in drawn if record.dataset not in DATASETS)]
+    methods = dict.fromkeys(record.method for record in drawn if not is_known_row(record.method))
+    return panels + _panels(datasets, panels[0][1]), [*rows, *methods]
+
+
+@paper_style()
+def curves_figure(results: Results, number: int) -> Figure:
+    "The paper's figure `number` from our records: the mean over seeds, in a band of one standard deviation."
+    panels, rows = _contents(results, number)
     n_columns = min(len(panels) + 1, 3)
     n_rows = len(panels) // n_columns + 1
     figure = new_figure(3.3 * n_columns, 2.7 * n_rows)
-    *plots, key = figure.subplots(n_rows, n_columns, squeeze=False, gridspec_kw={"hspace": 0.08}).flat
+    grid = figure.add_gridspec(n_rows, n_columns, hspace=0.08)
+    *plots, key = (figure.add_subplot(grid[place]) for place in range(len(panels) + 1))
     for axes, (dataset, kind) in zip(plots, panels, strict=True):
         _panel(axes, results, dataset, kind, rows)
     lines = {line.get_label(): line for axes in plots for line in axes.get_legend_handles_labels()[0]}
@@ -108,7 +124,7 @@ def curves_figure(results: Results, number: int) -> Figure:
 # %% ../../../nbs/api/paper/show/curves.ipynb #d1dce3fc
 def curves_notes(results: Results, number: int) -> Notes:
     "The data, backbones, reductions and seeds behind figure `number`."
-    panels, rows = _FIGURES[number]
+    panels, rows = _contents(results, number)
     lines: list[str] = []
     for dataset in dict.fromkeys(dataset for dataset, _ in panels):
         records = [record for row in rows for record in results.of(dataset, row)]

@@ -3,8 +3,8 @@ import importlib
 import pytest
 
 import hicem
-from hicem.support import provenance
-from hicem.support.provenance import code_fingerprint
+from hicem._released import provenance
+from hicem.provenance import code_fingerprint
 
 
 @pytest.fixture
