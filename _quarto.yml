@@ -76,6 +76,8 @@ website:
             - guides/library.ipynb
             - guides/your_data.ipynb
             - guides/selection.ipynb
+            - guides/pytorch.ipynb
+            - guides/extending.ipynb
             - guides/study.ipynb
         - section: Reproducing the paper
           contents:
@@ -85,23 +87,29 @@ website:
             - guides/deviations.ipynb
             - guides/performance.ipynb
     - title: Reference
-      collapse-level: 1
+      collapse-level: 2
       contents:
         - reference.ipynb
-        - { section: Estimator, contents: api/estimator/*.ipynb }
-        - { section: Explanations, contents: api/explain/*.ipynb }
-        - { section: Command line, contents: api/cli/*.ipynb }
-        - { section: Your files, contents: api/inputs/*.ipynb }
-        - { section: User studies, contents: api/study/*.ipynb }
-        - { section: Models, contents: api/models/*.ipynb }
-        - { section: Splitting, contents: api/splitting/*.ipynb }
-        - { section: Backbones, contents: api/backbones/*.ipynb }
-        - { section: Datasets, contents: api/datasets/*.ipynb }
-        - { section: Kitchens, contents: api/kitchens/*.ipynb }
-        - { section: Kitchen assets, contents: api/kitchens/assets/*.ipynb }
-        - { section: The paper's experiments, contents: api/paper/*.ipynb }
-        - { section: Foundations, contents: api/*.ipynb }
-        - { section: This site, contents: api/website/*.ipynb }
+        - section: The machinery
+          contents:
+            - { section: Estimator, contents: api/estimator/*.ipynb }
+            - { section: Explanations, contents: api/explain/*.ipynb }
+            - { section: Command line, contents: api/cli/*.ipynb }
+            - { section: Your files, contents: api/inputs/*.ipynb }
+            - { section: User studies, contents: api/study/*.ipynb }
+            - { section: Trees and training, contents: api/*.ipynb }
+            - { section: Models, contents: api/models/*.ipynb }
+            - { section: Splitting, contents: api/splitting/*.ipynb }
+            - { section: Backbones, contents: api/backbones/*.ipynb }
+            - { section: Datasets, contents: api/datasets/*.ipynb }
+            - { section: Kitchens, contents: api/kitchens/*.ipynb }
+            - { section: Kitchen assets, contents: api/kitchens/assets/*.ipynb }
+            - { section: The paper's records, contents: api/paper/*.ipynb }
+            - { section: Running the paper, contents: api/paper/run/*.ipynb }
+            - { section: Showing the paper, contents: api/paper/show/*.ipynb }
+            - { section: Compiled kernels, contents: api/kernels/*.ipynb }
+            - { section: Support, contents: api/support/*.ipynb }
+            - { section: This site, contents: api/website/*.ipynb }
 
 format:
   html:
