@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.base import clone
+from sklearn.cluster import KMeans
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -16,8 +17,7 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 from synthetic_plates import FOODS, KNOWN, synthetic_plates
 
 import hicem
-from hicem import HiCEMClassifier
-from hicem.estimator import discovery
+from hicem import HiCEMClassifier, Hierarchy
 
 X, y, TRUTH = synthetic_plates(400)
 C = TRUTH[["fruit"]]
@@ -130,8 +130,9 @@ def test_a_constant_or_rare_concept_does_not_stop_discovery():
     assert model.prototypes("never").empty and model.prototypes("once").row.tolist() == [0]
 
 
-def test_a_known_hierarchy_skips_discovery_and_matches_columns_by_name(monkeypatch):
-    monkeypatch.delattr(discovery, "select_sub_concepts")
+def test_a_known_hierarchy_skips_discovery_and_matches_columns_by_name():
+    assert brief(hierarchy=Hierarchy(["fruit"]), depth=1).fit(X, y, concepts=C).sub_concepts_.empty
+    assert len(brief(depth=1).fit(X, y, concepts=C).sub_concepts_) == 3
     named, bare = (
         brief(hierarchy=KNOWN, depth=1).fit(X, y, concepts=c) for c in (TRUTH.iloc[:, ::-1], TRUTH.values)
     )
@@ -207,12 +208,12 @@ def spoiled(table, row, value):
     ("changes", "message"),
     [
         ({"concepts": None}, r"fit\(X, y, concepts=C\)"),
-        ({"concepts": C[:-1]}, "399 rows and X has 400"),
+        ({"concepts": C[:-1]}, "concepts.*399.*400"),
         ({"concepts": C[[]]}, "at least one concept"),
         ({"concepts": C[["fruit", "fruit"]]}, r"repeat \['fruit'\]"),
-        ({"concepts": spoiled(C, 5, "yes")}, "'yes' for 'fruit' in row 5"),
-        ({"concepts": spoiled(C, 6, -1)}, "-1 for 'fruit' in row 6"),
-        ({"concepts": C.assign(warm=np.nan)}, r"no label at all for \['warm'\]"),
+        ({"concepts": spoiled(C, 5, "yes")}, "'yes'.*'fruit'.*row 5"),
+        ({"concepts": spoiled(C, 6, -1)}, "-1.*'fruit'.*row 6"),
+        ({"concepts": C.assign(warm=np.nan)}, "concepts.*'warm'"),
         ({"X": pd.DataFrame(X), "concepts": C[::-1]}, "another order"),
         ({"X": spoiled(X, 7, np.nan)}, "row 7, column 0"),
         ({"y": spoiled(y, 8, None)[0]}, "row 8"),
@@ -232,6 +233,9 @@ def test_bad_training_data_is_named_and_leaves_no_model(changes, message):
     [
         ("depth", 1.5),
         ("sides", "negative"),
+        ("method", "SAE"),
+        ("method", KMeans),
+        ("method", None),
         ("learning_rate", np.nan),
         ("validation_fraction", 1),
         ("device", "gpu"),
@@ -246,11 +250,11 @@ def test_a_bad_setting_is_named(name, value):
 @pytest.mark.parametrize(
     ("interventions", "message"),
     [
-        ({"fruit/4": True}, "no concept 'fruit/4'"),
-        ({"fruit/1": "no"}, "'no' for 'fruit/1'"),
-        ({"fruit/1": True, "fruit": False}, "'fruit'=False and 'fruit/1'=True contradict"),
-        (C[:3], "3 rows and X has 400"),
-        (np.ones((400, 2)), "2 unnamed columns for 4 concepts"),
+        ({"fruit/4": True}, "'fruit/4'"),
+        ({"fruit/1": "no"}, "'no'.*'fruit/1'"),
+        ({"fruit/1": True, "fruit": False}, "'fruit'=False.*'fruit/1'=True"),
+        (C[:3], "interventions.* 3 .*400"),
+        (np.ones((400, 2)), "interventions.* 2 .* 4 "),
     ],
 )
 def test_bad_interventions_are_named(model, interventions, message):

@@ -5,9 +5,12 @@ Never make it again: a new format gets a new fixture beside it.
 """
 
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +19,8 @@ import pytest
 from synthetic_plates import KNOWN, synthetic_plates
 
 from hicem import HiCEMClassifier, load
+from hicem.backbones.registry import describe_backbone
 from hicem.backbones.resnet import tiny
-from hicem.estimator import saving
 from hicem.support.storage import UnreadableFile
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -119,13 +122,15 @@ def test_a_wrong_path_is_named(folder):
 
 
 def test_an_interrupted_save_leaves_the_old_model_and_a_whole_one_replaces_it(folder, monkeypatch):
-    def fail(*arguments):
-        raise OSError("The disk is full.")
+    def replace_all_but_the_description(source, target, replace=os.replace):
+        if Path(target).name == "model.json":
+            raise OSError("The disk is full.")
+        replace(source, target)
 
     before, model = load(folder).hierarchy_, fit()
     (folder / "notes.txt").write_text("mine")
     with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):
-        patch.setattr(saving, "save_json", fail)
+        patch.setattr(os, "replace", replace_all_but_the_description)
         model.save(folder)
     assert load(folder).hierarchy_ == before != KNOWN
     model.save(folder)
@@ -145,6 +150,29 @@ def test_a_source_that_is_not_json_is_refused_before_anything_is_written(tmp_pat
 def test_the_backbone_is_remembered_through_later_saves(tmp_path):
     fit().save(tmp_path, backbone=tiny(4))
     load(tmp_path).save(tmp_path)
-    assert load(tmp_path, backbone=tiny(4)).source_["backbone"]["identity"] == tiny(4).identity
-    with pytest.raises(ValueError, match="backbone that made its features"):
+    assert load(tmp_path, backbone=tiny(4)).source_["backbone"]["name"] == tiny(4).name
+    with pytest.raises(ValueError, match=re.escape(tiny(8).name)):
         load(tmp_path, backbone=tiny(8))
+
+
+def test_a_backbone_is_known_by_its_features_and_a_new_one_replaces_the_record(tmp_path):
+    model = fit()
+    model.save(tmp_path)
+    with pytest.raises(ValueError, match="no backbone"):
+        load(tmp_path, backbone=tiny(4))
+    model.source_ = {"backbone": describe_backbone("mine", tiny(4)), "note": "kept"}
+    model.save(tmp_path, backbone=tiny(4))
+    repackaged = replace(tiny(4), weights="the same numbers in another file")
+    assert load(tmp_path, backbone=repackaged).source_["backbone"]["name"] == "mine"
+    model.save(tmp_path, backbone=tiny(8))
+    assert load(tmp_path, backbone=tiny(8)).source_["note"] == "kept"
+
+
+def test_loading_and_predicting_import_no_compiler_and_no_backbone_library(tmp_path):
+    fit().save(tmp_path / "model", backbone=tiny(4))
+    script = (
+        "import hicem, sys; model = hicem.load('model');"
+        "model.predict([[0] * 8], interventions={'fruit': True}); model.explain([0] * 8);"
+        "print({'numba', 'transformers', 'timm', 'open_clip'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip() == "set()"

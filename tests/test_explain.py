@@ -36,8 +36,8 @@ def test_contributions_add_up_in_any_tree_under_any_corrections(synthetic_hierar
 
 def test_an_unsettled_concept_can_be_answered_either_way(synthetic_hierarchy, synthetic_marks):
     network = HiCEM(synthetic_hierarchy, 5, 3).double()
-    marks = network.rules.drop_overruled(synthetic_marks[:12])
-    for row, settled in zip(marks, settled_values(network, marks), strict=True):
+    given = network.rules.drop_overruled(synthetic_marks[:12])
+    for row, settled in zip(given, settled_values(network, given), strict=True):
         try:
             network.rules.check(row[None])
         except ValueError:

@@ -5,39 +5,57 @@
 # %% auto #0
 __all__ = ['HiCEMClassifier', 'load']
 
-# %% ../../nbs/api/estimator/classifier.ipynb #abdb2134
-from dataclasses import replace
+# %% ../../nbs/api/estimator/classifier.ipynb #059bebd6
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import torch
-from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_consistent_length, column_or_1d, validate_data
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 
 from ..backbones.base import Backbone
-from .arguments import check_finite, check_labelled, read_concepts, untensored
-from .fitting import Trainer, fit_hicem, fit_scaling, grow_tree, hold_out, training_settings
-from .reviewing import _Editing
-from .saving import read_folder, write_folder
-from .settings import check_settings, settings_from_json, settings_to_json
-from .state import State, frozen_network, row_keys, state_from_stored, state_to_stored
+from ..backbones.clip import ClipBackbone
+from . import tree
+from .arguments import one_row, read_concepts, read_features, read_labels, read_training
+from .learning import fit_state, refit_state
+from .names import suggested_names
+from .saving import restore_model, store_model
+from .settings import check_settings
+from .state import State
+from ..explain.curves import correction_curves
+from ..explain.explanation import Explanation, explain_example
 from ..hierarchy import Hierarchy
-from ..models.flat import CEM
 from ..support.storage import Array
+from ..training import Examples
 
-# %% ../../nbs/api/estimator/classifier.ipynb #fba48846
-class _Configured(_Editing):
+# %% ../../nbs/api/estimator/classifier.ipynb #33c2271e
+class HiCEMClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Fits a CEM, splits its concepts into sub-concepts that nobody labelled, and fits a HiCEM on the tree.
+
+    The default `method`, "clustering", clusters the input features. It is ours, as is "sae", and is not
+    the paper's Concept Splitting, which works on the CEM's embeddings: for that, give "paper-sae" or
+    "paper-clustering". `method` also takes a scikit-learn clusterer, a splitter or a registered name.
+
+    >>> model = HiCEMClassifier(random_state=0).fit(X, y, concepts=C)
+    >>> model.predict(X, interventions={"fruit/1": True})
+    """
+
+    classes_: Array
+    source_: dict[str, Any] | None  # JSON about where the features came from; it is saved with the model
+    _state: State
+
     def __init__(
         self,
         *,
         hierarchy: Hierarchy | None = None,  # a known tree, labelled in `concepts`; nothing is discovered
         depth: int = 1,  # how many levels of sub-concepts to look for
         sides: str = "positive",  # "both" also splits each provided concept's absence
-        method: str = "clustering",  # or "sae"
-        max_children: int = 10,  # on one side of a concept
+        method: Any = "clustering",  # how to split: a name, a clusterer or a splitter
+        max_children: int = 10,  # on one side of a concept; a clusterer sets its own number
         embedding_size: int = 16,
         concept_loss_weight: float = 10.0,
         max_epochs: int = 100,  # for each network
@@ -52,19 +70,6 @@ class _Configured(_Editing):
         self.max_epochs, self.learning_rate = max_epochs, learning_rate
         self.validation_fraction, self.device, self.random_state = validation_fraction, device, random_state
 
-    def _trainer(self, features: torch.Tensor, targets: Array, seed: int) -> Trainer:
-        held_out = torch.from_numpy(hold_out(targets, self.validation_fraction, seed))
-        settings = training_settings(
-            len(targets), self.max_epochs, self.learning_rate, self.concept_loss_weight
-        )
-        return Trainer(
-            features, torch.tensor(targets), held_out, settings, self.embedding_size, seed, self.device
-        )
-
-# %% ../../nbs/api/estimator/classifier.ipynb #962ea865
-class _Fitting(_Configured):
-    source_: dict[str, Any] | None  # JSON about where the features came from; it is saved with the model
-
     def fit(
         self,
         X: Any,  # (examples, features): an array, tensor or DataFrame
@@ -73,92 +78,130 @@ class _Fitting(_Configured):
         concepts: Any = None,  # required; (examples, concepts) of 1, 0, and NaN for unknown
     ) -> Self:
         "Learn from features, class labels and concept labels."
+        check_settings(settings := self.get_params(deep=False))
         self.__dict__.pop("_state", None)
-        check_settings(self.get_params())
-        features, targets = self._read_training(X, y)
+        features, self.classes_, targets = read_training(self, X, y)
         hierarchy, labels = read_concepts(concepts, self.hierarchy, X, len(targets))
-        scaling, seed = fit_scaling(features), int(check_random_state(self.random_state).randint(2**31 - 1))
-        trainer = self._trainer(scaling(features).float(), targets, seed)
-        cem, depth = trainer.fit(CEM, hierarchy, labels), self.depth if self.hierarchy is None else 0
-        splitting = {name: getattr(self, name) for name in ("sides", "method", "max_children")}
-        tree = grow_tree(trainer, cem, labels, depth, **splitting)
-        accuracies = np.array([trainer.commonest_share(), trainer.accuracy(cem), np.nan])
-        self.source_ = None
-        return self._finish(
-            trainer, State(scaling, tree, None, targets, row_keys(trainer.features), seed, accuracies)
-        )
+        self._state, self.source_ = fit_state(settings, features, targets, hierarchy, labels), None
+        return self
 
     def refit(self, X: Any, y: Any) -> Self:
         "Train the HiCEM again on the edited tree. `X` and `y` are those that `fit` was given."
-        features, labels, state = self._read_features(X), column_or_1d(untensored(y)), self._state
-        check_settings(self.get_params())
-        check_consistent_length(features, labels)
-        if len(labels) != len(state.targets):
-            raise ValueError(
-                f"refit needs the {len(state.targets)} rows that fit was given, not {len(labels)}."
-            )
-        scaled = state.scaling(features).float()
-        state.check_training_rows(scaled, labels.astype(object) == self.classes_[state.targets])
-        return self._finish(self._trainer(scaled, state.targets, state.seed), state)
-
-    def _read_training(self, X: Any, y: Any) -> tuple[Array, Array]:
-        check_labelled(y := untensored(y))
-        features, labels = validate_data(self, untensored(X), y, ensure_all_finite=False)
-        check_finite(features)
-        check_classification_targets(labels)
-        self.classes_, targets = np.unique(labels, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError(f"y has only one class, {self.classes_.tolist()[0]!r}. Give at least two.")
-        return features, targets.astype(np.int64)
-
-    def _finish(self, trainer: Trainer, state: State) -> Self:
-        network = fit_hicem(trainer, state.tree, cem_accuracy=state.accuracies[1])
-        accuracies = np.append(state.accuracies[:2], trainer.accuracy(network))
-        frozen = frozen_network(network.hierarchy, network.state_dict())
-        self._state = replace(state, network=frozen, accuracies=accuracies)
+        features = read_features(self, X)
+        targets = read_labels(y, self.classes_, features)
+        self._state = refit_state(self.get_params(deep=False), self._state, features, targets)
         return self
 
-# %% ../../nbs/api/estimator/classifier.ipynb #3e44cbbf
-class HiCEMClassifier(_Fitting):
-    """Fits a CEM, splits its concepts into sub-concepts that nobody labelled, and fits a HiCEM on the tree.
+    def predict_proba(self, X: Any, *, interventions: Any = None) -> Array:
+        "The (examples, classes) probabilities, in the order of `classes_`."
+        batches = self._fitted().predictions(read_features(self, X), X, interventions)
+        return torch.cat([batch.logits for batch in batches]).softmax(1).float().numpy()
 
-    >>> model = HiCEMClassifier(random_state=0).fit(X, y, concepts=C)
-    >>> model.predict(X, interventions={"fruit/1": True})
-    """
+    def predict(self, X: Any, *, interventions: Any = None) -> Array:
+        "Each example's most probable class, given any corrections: `{path: present}`, or a table of them."
+        best = self.predict_proba(X, interventions=interventions).argmax(1)
+        return np.asarray(self.classes_[best])
+
+    def predict_concepts(self, X: Any) -> pd.DataFrame:
+        "Each concept's probability, in a column named by its path."
+        batches = self._fitted().predictions(read_features(self, X), X)
+        probs = torch.cat([batch.concept_probs for batch in batches]).float().numpy()
+        return pd.DataFrame(
+            probs, X.index if isinstance(X, pd.DataFrame) else None, list(self.hierarchy_.paths)
+        )
+
+    def explain(
+        self,
+        x: Any,  # one example's features
+        *,
+        interventions: Any = None,  # as for `predict`
+        label: Any = None,  # the class to explain; by default, the predicted one
+    ) -> Explanation:
+        "The concept tree for one example, each concept's part in the logit, and what to check next."
+        state = self._fitted()
+        scaled, given = (
+            state.scaling(read_features(self, one_row(x))),
+            state.interventions(interventions, x, 1),
+        )
+        return explain_example(state.trained_network(), scaled, given, self.classes_.tolist(), label)
+
+    def intervention_curves(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        concepts: Any,  # the true values of the concepts that may be checked; NaN for unknown
+        max_checks: int | None = None,
+    ) -> pd.DataFrame:
+        "Accuracy by the number of concepts checked, in `fixed`, `random` and `suggested` order."
+        state, features = self._fitted(), read_features(self, X)
+        targets = torch.tensor(read_labels(y, self.classes_, features))
+        truth = state.interventions(concepts, X, len(features), role="concepts")
+        examples = Examples(state.scaling(features), targets, truth)
+        return correction_curves(state.trained_network(), examples, max_checks, state.seed)
+
+    @property
+    def hierarchy_(self) -> Hierarchy:
+        "The provided and discovered concepts. It prints as a tree."
+        return self._fitted().tree.hierarchy
+
+    @property
+    def sub_concepts_(self) -> pd.DataFrame:
+        "Each sub-concept's support (training rows), share (of its parent's side) and stability (0 to 1)."
+        return tree.describe(self._fitted().tree)
+
+    @property
+    def training_concepts_(self) -> pd.DataFrame:
+        "Each training row's provided and discovered labels: 1, 0, or NaN for unknown."
+        return pd.DataFrame(self._fitted().tree.labels, columns=list(self.hierarchy_.paths), copy=True)
+
+    @property
+    def validation_accuracy_(self) -> pd.Series:
+        "On the rows that chose the weights: of the commonest class, the plain CEM, and this model."
+        return pd.Series(self._fitted().accuracies, ["commonest class", "CEM", "HiCEM"], copy=True)
+
+    def prototypes(self, name: str, count: int | None = 16) -> pd.DataFrame:
+        "Columns `row` (a position in the training data) and `activation`, strongest first."
+        return tree.strongest_rows(self._fitted().tree, name, count)
+
+    def suggest_names(
+        self,
+        image_embeddings: Any,  # (training rows, width): the training images as `clip` encodes them
+        vocabulary: Sequence[str],
+        clip: ClipBackbone,
+    ) -> dict[str, str]:
+        "A word for each sub-concept that still has a number, ready for `rename`."
+        return suggested_names(self._fitted(), image_embeddings, vocabulary, clip, self.device)
+
+    def rename(self, names: Mapping[str, str]) -> Self:
+        "Give the concept at each path a new name, as in `{'fruit/1': 'apple'}`."
+        self._state = self._fitted().renamed(tree.rename(self._state.tree, names))
+        return self
+
+    def merge(self, paths: Sequence[str], name: str | None = None) -> Self:
+        "Join sibling sub-concepts into one, called `name` or after the first in the tree. Then `refit`."
+        self._state = self._fitted().reshaped(tree.merge(self._state.tree, paths, name))
+        return self
+
+    def drop(self, paths: str | Sequence[str]) -> Self:
+        "Remove concepts, with everything below them. Then `refit`."
+        self._state = self._fitted().reshaped(tree.drop(self._state.tree, paths))
+        return self
 
     def save(self, folder: str | PathLike[str], *, backbone: Backbone | None = None) -> None:
-        "Store the model in `folder`, with the identity of the `backbone` that made its features."
-        description, arrays = state_to_stored(self._fitted())
-        if backbone is not None and backbone.identity != _recorded_backbone(self).get("identity"):
-            record = {"name": backbone.name, "identity": backbone.identity}
-            self.source_ = (self.source_ or {}) | {"backbone": record}
-        description |= {
-            "settings": settings_to_json(self.get_params()),
-            "classes": self.classes_.tolist(),
-            "classes_dtype": self.classes_.dtype.str,
-            "feature_names": list(getattr(self, "feature_names_in_", [])),
-            "source": self.source_,
-        }
-        write_folder(Path(folder), description, arrays)
+        "Store the model in `folder`, with a record of the `backbone` that made its features."
+        store_model(self, self._fitted(), Path(folder), backbone)
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_state" in vars(self)
 
-def _recorded_backbone(model: HiCEMClassifier) -> dict[str, Any]:
-    return (model.source_ or {}).get("backbone") or {}
+    def _fitted(self) -> State:
+        check_is_fitted(self)
+        return self._state
 
-# %% ../../nbs/api/estimator/classifier.ipynb #03212bab
+# %% ../../nbs/api/estimator/classifier.ipynb #49b24134
 def load(folder: str | PathLike[str], *, backbone: Backbone | None = None) -> HiCEMClassifier:
     "The model saved in `folder`. If a `backbone` is given, it must be the one that was recorded."
-    description, arrays = read_folder(Path(folder))
-    model = HiCEMClassifier(**settings_from_json(description["settings"]))
-    model._state, model.source_ = state_from_stored(description, arrays), description["source"]
-    model.classes_ = np.array(description["classes"], description["classes_dtype"])
-    model.n_features_in_ = len(model._state.scaling.mean)
-    if description["feature_names"]:
-        model.feature_names_in_ = np.array(description["feature_names"], object)
-    if backbone is not None and backbone.identity != (record := _recorded_backbone(model)).get("identity"):
-        theirs = f"{record.get('name')} ({record.get('identity')})" if record else "no backbone"
-        raise ValueError(
-            f"{folder} records {theirs}, not {backbone.name} ({backbone.identity}). "
-            "Use the backbone that made its features, fit again, or leave out `backbone` to skip this check."
-        )
+    model = HiCEMClassifier()
+    model._state = restore_model(model, Path(folder), backbone)
     return model

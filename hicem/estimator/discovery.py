@@ -14,21 +14,49 @@ import torch
 from .tree import LabelledTree, release_uncovered
 from ..hierarchy import Side, grow
 from ..models.flat import CEM
-from ..splitting.selection import select_sub_concepts
+from ..splitting.candidates import Candidates, split_side
+from ..splitting.keeping import keep_candidates
+from ..splitting.registry import as_splitter, find_splitter
+from ..splitting.sae import BatchTopKSAE
+from ..splitting.selection import Selection, select_sub_concepts
+from ..splitting.turtle import cluster_side
 from ..support.progress import progress
 from ..support.storage import Array
 
-# %% ../../nbs/api/estimator/discovery.ipynb #5634efbb
+# %% ../../nbs/api/estimator/discovery.ipynb #2e947041
 @torch.no_grad()
 def _read_cem(cem: CEM, features: Array, labels: Array) -> tuple[Array, Array]:
     "The CEM's own probabilities, and its embeddings given `labels`."
     weight, probs, embeddings = next(cem.parameters()), [], []
     for start in range(0, len(features), 4096):
-        batch, marks = (torch.tensor(array[start : start + 4096]).to(weight) for array in (features, labels))
-        output = cem.decide(cem.encode(batch), marks)
+        batch, known = (torch.tensor(array[start : start + 4096]).to(weight) for array in (features, labels))
+        output = cem.decide(cem.encode(batch), known)
         probs.append(output.concept_probs.cpu().numpy())
         embeddings.append(output.embeddings.cpu().numpy())
     return np.concatenate(probs), np.concatenate(embeddings)
+
+# %% ../../nbs/api/estimator/discovery.ipynb #23f7e02a
+def _children(
+    views: list[Array],  # one concept's embeddings in each CEM
+    features: Array,
+    members: Array,
+    method: Any = "clustering",
+    max_children: int = 10,
+    random_state: int = 0,
+    device: str = "cpu",
+) -> Selection:
+    if method in ("clustering", "sae"):
+        options: dict[str, Any] = dict(max_children=max_children, random_state=random_state, device=device)
+        return select_sub_concepts(views[0], features, members, method=method, **options)
+
+    def split(chosen: Array, seed: int) -> Candidates:
+        if method == "paper-clustering":
+            return cluster_side(views, chosen, max_clusters=max_children, seed=seed, device=device)
+        splitter = BatchTopKSAE(device=device) if method == "paper-sae" else find_splitter(method)
+        seen = features if hasattr(splitter, "fit_predict") else views[0]
+        return split_side(as_splitter(splitter, seed), seen, chosen)
+
+    return keep_candidates(split, views[0], members, max_children, random_state)
 
 # %% ../../nbs/api/estimator/discovery.ipynb #31cd577d
 def split_concepts(
@@ -37,25 +65,31 @@ def split_concepts(
     labels: Array,  # (examples, the CEM's concepts): 1, 0, or NaN for unknown
     *,
     sides: str = "positive",  # or "both"
-    **selection: Any,  # arguments of `select_sub_concepts`
+    second_cem: CEM | None = None,  # the other view that "paper-clustering" needs: same concepts and features
+    **selection: Any,  # method, max_children, random_state and device, as for `HiCEMClassifier`
 ) -> LabelledTree:
     "The CEM's hierarchy with sub-concepts, numbered from 1, under each concept of its deepest level."
     if sides not in ("positive", "both"):
         raise ValueError(f"sides must be 'positive' or 'both', not {sides!r}.")
+    if selection.get("method") == "paper-clustering" and second_cem is None:
+        raise ValueError(
+            "method='paper-clustering' compares two views. Give a second_cem, from another seed."
+        )
     hierarchy, (probs, embeddings) = cem.hierarchy, _read_cem(cem, features, labels)
+    views = [embeddings] if second_cem is None else [embeddings, _read_cem(second_cem, features, labels)[1]]
     present = np.where(np.isnan(labels), probs > 0.5, labels == 1)
     signs = (True, False) if sides == "both" and not hierarchy.sub_concepts else (True,)
     names, parts = {}, [(labels, probs, np.full(len(hierarchy), np.nan))]
-    for side in progress(
-        [Side(c, sign) for c in hierarchy.levels[-1] for sign in signs], "splitting", unit="side"
-    ):
+    to_split = [Side(column, sign) for column in hierarchy.levels[-1] for sign in signs]
+    for side in progress(to_split, "splitting", unit="side"):
         members = present[:, side.concept] == side.positive
-        found = select_sub_concepts(embeddings[:, side.concept], features, members, **selection)
+        try:
+            found = _children([view[:, side.concept] for view in views], features, members, **selection)
+        except ValueError as error:  # a user's splitter cannot say which concept it was given
+            path = hierarchy.paths[side.concept]
+            raise ValueError(f"Could not split {members.sum()} examples under {path!r}: {error}") from error
         names[side] = [str(number + 1) for number in range(found.labels.shape[1])]
         parts.append((found.labels, found.activations, found.stability))
     grown, activations, stability = (np.concatenate(part, -1) for part in zip(*parts, strict=True))
-    return release_uncovered(
-        LabelledTree(
-            grow(hierarchy, names), grown.astype(np.float32), activations.astype(np.float32), stability
-        )
-    )
+    matrices = grown.astype(np.float32), activations.astype(np.float32)
+    return release_uncovered(LabelledTree(grow(hierarchy, names), *matrices, stability))

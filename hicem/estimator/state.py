@@ -6,17 +6,19 @@
 __all__ = ['frozen_network', 'row_keys', 'State', 'state_to_stored', 'state_from_stored']
 
 # %% ../../nbs/api/estimator/state.ipynb #2eed12de
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .arguments import read_interventions
 from .fitting import Scaling
 from .tree import LabelledTree
 from ..hierarchy import Hierarchy, hierarchy_from_json, hierarchy_to_json
+from ..models.base import Prediction
 from ..models.hicem import HiCEM
 from ..support.runtime import seeded
 from ..support.storage import Array
@@ -56,6 +58,27 @@ class State:
                 "Concepts were merged or dropped. Call refit(X, y) with the training data first."
             )
         return self.network
+
+    def interventions(self, values: Any, X: Any, n_rows: int, role: str = "interventions") -> Tensor:
+        "A user's `values` as an (examples, concepts) matrix that contradicts nothing."
+        flags = read_interventions({} if values is None else values, self.tree.hierarchy, role, X, n_rows)
+        self.trained_network().rules.check(checked := torch.from_numpy(flags).double())
+        return checked
+
+    def predictions(self, features: Array, X: Any, interventions: Any = None) -> Iterator[Prediction]:
+        "The network's outputs, batch by batch, for the `features` that were read from `X`."
+        network, checked = self.trained_network(), self.interventions(interventions, X, len(features))
+        for rows in (slice(start, start + 4096) for start in range(0, len(features), 4096)):
+            yield network.decide(network.encode(self.scaling(features[rows])), checked[rows])
+
+    def renamed(self, tree: LabelledTree) -> "State":
+        "With a tree that differs only in its names."
+        network = self.network and frozen_network(tree.hierarchy, self.network.state_dict())
+        return replace(self, tree=tree, network=network)
+
+    def reshaped(self, tree: LabelledTree) -> "State":
+        "With a tree that the network no longer fits."
+        return self if tree.hierarchy == self.tree.hierarchy else replace(self, tree=tree, network=None)
 
     def check_training_rows(self, features: Tensor, same_label: Array) -> None:
         "Raise an error unless these are the scaled training features, in order."

@@ -32,9 +32,8 @@ def describe(tree: LabelledTree) -> pd.DataFrame:
     columns, shares = list(hierarchy.sub_concepts), []
     for column in columns:
         side = hierarchy.side_of(column)
-        on_side = (tree.labels[:, side.concept] == side.positive) | present[:, hierarchy.children(side)].any(
-            1
-        )
+        has_child = present[:, hierarchy.children(side)].any(1)
+        on_side = (tree.labels[:, side.concept] == side.positive) | has_child
         shares.append(present[:, column].sum() / max(on_side.sum(), 1))
     return pd.DataFrame(
         {"support": present[:, columns].sum(0), "share": shares, "stability": tree.stability[columns]},
@@ -86,10 +85,14 @@ def rename(tree: LabelledTree, names: Mapping[str, str]) -> LabelledTree:
     return _rebuild(tree, _children(tree.hierarchy), renamed)
 
 # %% ../../nbs/api/estimator/tree.ipynb #fd746950
+def _columns(hierarchy: Hierarchy, paths: str | Sequence[str]) -> list[int]:
+    return sorted({hierarchy.index(path) for path in ([paths] if isinstance(paths, str) else paths)})
+
+
 def _siblings(hierarchy: Hierarchy, paths: Sequence[str]) -> list[int]:
-    columns = sorted({hierarchy.index(path) for path in paths})
+    columns = _columns(hierarchy, paths)
     if len(columns) < 2 or len({hierarchy.side_of(column) for column in columns}) > 1:
-        raise ValueError(f"Merge two or more sub-concepts on the same side of one parent, not {list(paths)}.")
+        raise ValueError(f"Merge two or more sub-concepts on the same side of one parent, not {paths!r}.")
     return columns
 
 
@@ -130,8 +133,8 @@ def release_uncovered(tree: LabelledTree) -> LabelledTree:
     return tree._replace(labels=labels)
 
 
-def drop(tree: LabelledTree, paths: Sequence[str]) -> LabelledTree:
+def drop(tree: LabelledTree, paths: str | Sequence[str]) -> LabelledTree:
     "`tree` without the concepts at `paths`, or anything below them."
-    gone = {tree.hierarchy.index(path) for path in paths}
+    gone = _columns(tree.hierarchy, paths)
     children = {side: [c for c in kept if c not in gone] for side, kept in _children(tree.hierarchy).items()}
     return release_uncovered(_rebuild(tree, children, tree.hierarchy.names))

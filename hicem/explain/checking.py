@@ -14,7 +14,7 @@ from ..models.hicem import HiCEM
 
 # %% ../../nbs/api/explain/checking.ipynb #28403b40
 def check_values(network: HiCEM, encoded: list[Tensor], marks: Tensor) -> Tensor:
-    "The (examples, concepts) value of checking each concept; NaN where `marks` already settle it."
+    "The (examples, concepts) value of checking each concept; NaN where the interventions settle it."
     probs, now = used_probs(network, encoded, marks), network.decide(encoded, marks).logits.log_softmax(1)
     values, is_open = torch.zeros_like(probs), settled_values(network, marks).isnan()
     for column in is_open.any(0).nonzero()[:, 0].tolist():

@@ -20,7 +20,7 @@ def used_probs(network: HiCEM, encoded: list[Tensor], marks: Tensor) -> Tensor:
 
 
 def settled_values(network: HiCEM, marks: Tensor) -> Tensor:
-    "1 or 0 for each concept that `marks` decide, directly or by ruling out its side; NaN for the rest."
+    "1 or 0 for each concept that the interventions decide, directly or through its side; else NaN."
     rules, resolved = network.rules, network.rules.resolve(marks)
     present, absent = ((resolved == value).to(rules.turns_on) for value in (1, 0))
     return resolved.masked_fill(absent @ rules.turns_on.T + present @ rules.turns_off.T > 0, 0)

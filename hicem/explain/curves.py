@@ -19,12 +19,12 @@ from ..training import Examples
 # %% ../../nbs/api/explain/curves.ipynb #eabe3021
 def _hits_in_suggested_order(network: HiCEM, examples: Examples, checks: int) -> Tensor:
     encoded, truth = network.encode(examples.features), examples.concepts
-    marks, predicted = torch.full_like(truth, torch.nan), [network.decide(encoded).logits.argmax(1)]
+    answers, predicted = torch.full_like(truth, torch.nan), [network.decide(encoded).logits.argmax(1)]
     for _ in progress(range(checks), "suggested order", unit="check"):
-        values = check_values(network, encoded, marks).nan_to_num(-1)
-        best = values.masked_fill(truth.isnan() | ~marks.isnan(), -2).argmax(1, keepdim=True)
-        marks.scatter_(1, best, truth.gather(1, best))
-        predicted.append(network.decide(encoded, marks).logits.argmax(1))
+        values = check_values(network, encoded, answers).nan_to_num(-1)
+        best = values.masked_fill(truth.isnan() | ~answers.isnan(), -2).argmax(1, keepdim=True)
+        answers.scatter_(1, best, truth.gather(1, best))
+        predicted.append(network.decide(encoded, answers).logits.argmax(1))
     return torch.stack(predicted) == examples.labels
 
 # %% ../../nbs/api/explain/curves.ipynb #4b6e5873

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment
+from jinja2 import Environment, PackageLoader
 from torch import Tensor
 
 from .checking import check_values
@@ -31,21 +31,10 @@ def _walk(
         below = hierarchy.children(Side(column, True)) + hierarchy.children(Side(column, False))
         yield from _walk(hierarchy, below, "" if indent is None else indent + ("    " if last else "│   "))
 
-# %% ../../nbs/api/explain/explanation.ipynb #8ddba52c
-_HTML = """<table style="font-variant-numeric:tabular-nums;width:auto;border-spacing:1em .1em">
-<caption style="caption-side:top;text-align:left;color:inherit">{{ title }}</caption>
-<thead><tr>{% for cell in header %}<th style="text-align:{{ loop.first and 'left' or 'right' }}">
-{{- cell }}</th>
-{%- endfor %}<th></th></tr></thead>
-<tbody>{% for cells, bar in rows %}<tr>
-<td style="text-align:left;white-space:pre;font-family:monospace">{{ cells[0] }}</td>
-{%- for cell in cells[1:] %}<td style="text-align:right">{{ cell }}</td>{% endfor %}
-<td aria-hidden="true"><div style="width:10em"><div style="height:.7em;width:{{ bar|abs }}%;
-margin-left:{{ 50 + [bar, 0]|min }}%;background:{{ bar < 0 and '#D55E00' or '#0072B2' }}"></div></div></td>
-</tr>{% endfor %}</tbody></table>{% if advice %}<p>{{ advice }}</p>{% endif %}"""
+# %% ../../nbs/api/explain/explanation.ipynb #f9b25b07
 _HEADER = ("concept", "probability", "contribution", "total")
 
-# %% ../../nbs/api/explain/explanation.ipynb #95e4cde0
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
     "Why one class has its logit: `concepts.contribution.sum() + bias == logit`."
@@ -68,40 +57,34 @@ class Explanation:
     def _repr_html_(self) -> str:
         (title, rows, advice), totals = _wording(self), self.concepts["total"]
         bars = [*(50 * totals / (totals.abs().max() or 1)).round(1), 0, 0]
-        template = Environment(autoescape=True).from_string(_HTML)
+        template = Environment(loader=PackageLoader("hicem.explain"), autoescape=True).get_template(
+            "explanation.html"
+        )
         return template.render(title=title, header=_HEADER, rows=zip(rows, bars, strict=True), advice=advice)
 
-# %% ../../nbs/api/explain/explanation.ipynb #1892789f
+# %% ../../nbs/api/explain/explanation.ipynb #7470cb3a
 def _wording(explanation: Explanation) -> tuple[str, list[tuple[str, ...]], str]:
-    rows: list[tuple[str, ...]] = [
-        (
-            line,
-            f"{'set to ' * row.corrected}{row.probability:.2f}",
-            f"{row.contribution:+z.2f}",
-            f"{row.total:+z.2f}",
-        )
-        for line, row in zip(explanation._lines, explanation.concepts.itertuples(), strict=True)
-    ]
-    rows += [
-        ("(bias)", "", f"{explanation.bias:+z.2f}", ""),
-        ("(logit)", "", f"{explanation.logit:+z.2f}", ""),
-    ]
+    rows: list[tuple[str, ...]] = []
+    for line, row in zip(explanation._lines, explanation.concepts.itertuples(), strict=True):
+        probability = f"{'set to ' * row.corrected}{row.probability:.2f}"
+        rows.append((line, probability, f"{row.contribution:+z.2f}", f"{row.total:+z.2f}"))
+    rows += [(f"({name})", "", f"{getattr(explanation, name):+z.2f}", "") for name in ("bias", "logit")]
     advice = f"Most worth checking next: {explanation.check_next}" if explanation.check_next else ""
     return f"{explanation.label}, with probability {explanation.probability:.2f}", rows, advice
 
 # %% ../../nbs/api/explain/explanation.ipynb #a5a7aeda
-def _concept_table(network: HiCEM, encoded: list[Tensor], marks: Tensor, target: int) -> pd.DataFrame:
-    hierarchy, settled = network.hierarchy, settled_values(network, marks)
-    own = contributions(network, encoded, marks)[0, :, target]
+def _concept_table(network: HiCEM, encoded: list[Tensor], interventions: Tensor, target: int) -> pd.DataFrame:
+    hierarchy, settled = network.hierarchy, settled_values(network, interventions)
+    own = contributions(network, encoded, interventions)[0, :, target]
     total = own.clone()
     for column in reversed(hierarchy.sub_concepts):
         total[hierarchy.side_of(column).concept] += total[column]
     columns = {
-        "probability": used_probs(network, encoded, marks).where(settled.isnan(), settled)[0],
-        "corrected": ~marks[0].isnan(),
+        "probability": used_probs(network, encoded, interventions).where(settled.isnan(), settled)[0],
+        "corrected": ~interventions[0].isnan(),
         "contribution": own,
         "total": total,
-        "check_value": check_values(network, encoded, marks)[0],
+        "check_value": check_values(network, encoded, interventions)[0],
     }
     index = pd.Index(hierarchy.paths, name="concept")
     return pd.DataFrame({name: values.numpy(force=True) for name, values in columns.items()}, index)
@@ -110,7 +93,7 @@ def _concept_table(network: HiCEM, encoded: list[Tensor], marks: Tensor, target:
 def explain_example(
     network: HiCEM,
     features: Tensor,  # (1, features)
-    marks: Tensor,  # (1, concepts)
+    marks: Tensor,  # (1, concepts): the interventions
     classes: Sequence[Any],
     label: Any = None,  # by default, the predicted class
 ) -> Explanation:

@@ -78,6 +78,11 @@ def split_side(
     if np.allclose(on_side, on_side[0], rtol=1e-6, atol=0):
         return Candidates(nothing, f"all {len(rows)} embeddings on this side are the same")
     codes = _codes(splitter, on_side)
+    if codes.shape[0] != len(rows) or not (codes.data >= 0).all():
+        raise ValueError(
+            f"{type(splitter).__name__} must give a row of activations for each of the {len(rows)} examples, "
+            "none negative or NaN, and 0 where a feature does not hold."
+        )
     fired = np.flatnonzero(np.diff(codes.indptr))
     starts = np.append(codes.indptr[fired], codes.indptr[-1])
     activations = sparse.csc_array(

@@ -14,6 +14,7 @@ from scipy import linalg
 from scipy.special import expit, softmax
 
 from .contrast import scatter
+from .partitions import closest_f1
 from ..support.storage import Array
 
 # %% ../../nbs/api/splitting/overlaps.ipynb #a3fb14e7
@@ -42,9 +43,8 @@ class _Factors(NamedTuple):
         "For each pattern, the matrix that takes (x, 1) to x less the mean, and the covariance."
         spreads = STRENGTH_VARIANCE * self.directions.T @ (self.patterns[:, :, None] * self.directions)
         means = self.patterns @ self.directions + self.origin
-        return np.dstack(
-            [np.broadcast_to(np.eye(len(self.noise)), spreads.shape), -means]
-        ), spreads + self.noise
+        identities = np.broadcast_to(np.eye(len(self.noise)), spreads.shape)
+        return np.dstack([identities, -means]), spreads + self.noise
 
     def posterior(self, products: Array) -> tuple[Array, float]:
         "The (patterns, members) probabilities, and the mean log-likelihood above that of a white Gaussian."
@@ -98,20 +98,15 @@ def _whitened_axes(members: Array, controls: Array) -> tuple[Array, Array]:
 
 def _fit(points: Array, anchor: Array, count: int, rng: np.random.Generator) -> tuple[float, _Factors]:
     "The log-likelihood and model of `count` children, for white `points` and the controls' mean."
-    leading, turn, width = (
-        points[:, :count],
-        linalg.polar(rng.normal(size=(count, count)))[0],
-        points.shape[1],
-    )
+    leading, width = points[:, :count], points.shape[1]
+    turn = linalg.polar(rng.normal(size=(count, count)))[0]
     for _ in range(30):
         bent = np.tanh(leading @ turn)
         turn = linalg.polar(leading.T @ bent / len(points) - turn * (1 - bent**2).mean(0))[0]
     guess = expit(-3 * leading @ turn * np.sign(anchor[:count] @ turn))
     patterns = (np.arange(1, 2**count)[:, None] >> np.arange(count) & 1).astype(float)
-    weights, products = (
-        softmax(3 * patterns @ (2 * guess.T - 1), axis=0).astype(np.float32),
-        _products(points),
-    )
+    weights = softmax(3 * patterns @ (2 * guess.T - 1), axis=0).astype(np.float32)
+    products = _products(points)
     model = _Factors(patterns, np.ones(len(patterns)), np.zeros((count, width)), anchor, np.eye(width))
     for _ in range(25):
         model = _maximise(model, weights, products, anchor)
@@ -158,8 +153,7 @@ def _stability(centred: Array, controls: Array, labels: Array, rng: np.random.Ge
         axes, centre = _whitened_axes(centred[seen], controls)[0][:, : count + 1], centred[seen].mean(0)
         points = (centred - centre) @ axes
         model = _fit(points[seen], (controls.mean(0) - centre) @ axes, count, rng)[1]
-        ours, theirs = labels[unseen].astype(float), _label(model, points[unseen])
-        scores.append((2 * ours.T @ theirs / (ours.sum(0)[:, None] + theirs.sum(0)).clip(min=1)).max(1))
+        scores.append(closest_f1(labels[unseen], _label(model, points[unseen])))
     return np.asarray(np.mean(scores, axis=0))
 
 # %% ../../nbs/api/splitting/overlaps.ipynb #c433399f

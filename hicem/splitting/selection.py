@@ -20,8 +20,9 @@ from sklearn.utils import check_scalar
 from sklearn.utils.extmath import randomized_svd
 
 from .contrast import Contrast, contrast, contrastive_axes, group_means, specificity
-from .overlaps import Overlaps, find_overlaps
+from .overlaps import find_overlaps
 from hicem.splitting.partitions import (
+    closest_f1,
     discriminate,
     lumpiness,
     neighbours,
@@ -42,6 +43,14 @@ class Selection:
     activations: Array  # (examples, children): up to 1 for a child's prototypes, and 0 without the child
     support: Array  # (children,): how many examples have each
     stability: Array  # (children,): from 0 to 1, how well each recurs in halves of the examples
+
+    @classmethod
+    def largest_first(cls, size: int, rows: Array, activations: Array, stability: Array) -> "Selection":
+        "From the (members, children) `activations` of the members, who are these `rows` of `size` examples."
+        order = np.argsort(-(activations > 0).sum(0), kind="stable")
+        whole = np.zeros((size, len(order)))
+        whole[rows] = activations[:, order]
+        return cls(whole > 0, whole, (whole > 0).sum(0), stability[order])
 
 # %% ../../nbs/api/splitting/selection.ipynb #eca0e6be
 MIN_SUPPORT = 10  # examples that a child needs
@@ -169,8 +178,7 @@ def _stability(side: _Side, groups: Array, propose: _Proposer, rng: np.random.Ge
         )
         points = on_sphere(again.view)
         theirs = np.eye(count)[discriminate(points[:half], found, points[half:]).argmax(1)]
-        ours = np.eye(count)[groups[rows[half:]]]
-        scores.append((2 * ours.T @ theirs / (ours.sum(0)[:, None] + theirs.sum(0)).clip(min=1)).max(1))
+        scores.append(closest_f1(np.eye(count)[groups[rows[half:]]], theirs))
     return np.asarray(np.mean(scores, axis=0))
 
 # %% ../../nbs/api/splitting/selection.ipynb #ca6cb7da
@@ -191,21 +199,11 @@ def _check(embeddings: Array, features: Array, present: Array, method: str) -> N
             raise ValueError(f"{name} has NaN or infinity in row {rows[0]}. Correct or drop that row.")
 
 
-def _selection(size: int, rows: Array, groups: Array, points: Array, stability: Array) -> Selection:
-    "Number the children from the largest, and activate each by the cosine with its mean."
+def _activations(points: Array, groups: Array) -> Array:
+    "Each member activates its own child, by its cosine with that child's mean."
     centres = group_means(points, groups)
     cosines = (points * centres[groups]).sum(1) / np.linalg.norm(centres, axis=1)[groups]
-    activations, order = np.zeros((size, len(centres))), np.argsort(-np.bincount(groups), kind="stable")
-    activations[rows, groups] = ((1 + cosines) / 2).clip(1e-6, 1)
-    labels = activations[:, order] > 0
-    return Selection(labels, activations[:, order], labels.sum(0), stability[order])
-
-
-def _overlapping(size: int, rows: Array, found: Overlaps) -> Selection:
-    order = np.argsort(-(found.activations > 0).sum(0), kind="stable")
-    activations = np.zeros((size, len(order)))
-    activations[rows] = found.activations[:, order]
-    return Selection(activations > 0, activations, (activations > 0).sum(0), found.stability[order])
+    return np.asarray(np.eye(len(centres))[groups] * ((1 + cosines[:, None]) / 2).clip(1e-6, 1))
 
 # %% ../../nbs/api/splitting/selection.ipynb #bcfc052d
 def select_sub_concepts(
@@ -231,10 +229,11 @@ def select_sub_concepts(
         groups = _choose(side, propose, max_children, rng)
         overlaps = find_overlaps(members, controls, max_children, random_state)
         if overlaps is not None and (groups is None or overlaps.share >= DECISIVE_SHARE):
-            return _overlapping(len(present), rows, overlaps)
+            return Selection.largest_first(len(present), rows, overlaps.activations, overlaps.stability)
         if groups is not None:
             groups = _extend(side, groups, embeddings[rows])
-            stability = _stability(side, groups, propose, rng)
-            return _selection(len(present), rows, groups, on_sphere(side.view), stability)
-    nothing = np.zeros((len(present), 0))
-    return Selection(nothing > 0, nothing, np.zeros(0, int), np.zeros(0))
+            activations = _activations(on_sphere(side.view), groups)
+            return Selection.largest_first(
+                len(present), rows, activations, _stability(side, groups, propose, rng)
+            )
+    return Selection.largest_first(len(present), rows, np.zeros((len(rows), 0)), np.zeros(0))

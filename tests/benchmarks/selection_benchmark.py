@@ -19,23 +19,22 @@ from selection_mixtures import MIXTURES
 from selection_scores import k_means_children, one_to_one_f1, task_label_children, true_corrections
 
 from hicem import HiCEMClassifier
-from hicem.estimator import classifier
+from hicem.estimator import learning
 from hicem.estimator.fitting import fit_scaling
 from hicem.hierarchy import Side
-from hicem.support.provenance import code_fingerprint, library_versions
+from hicem.support.provenance import library_versions
 from hicem.support.storage import save_json
 from hicem.training import predict
 
 RECORDS = Path(__file__).parents[2] / "data/benchmarks/selection"
 CASES = PLAIN_CASES | MIXTURES
 SEEDS = [0, 1, 2]
-CODE = code_fingerprint("hicem.estimator.fitting")  # and all that it imports, as they are at the start
 K_MEANS = ["k-means on the embeddings", "k-means on the features"]
 
 
 def fit(train, seed):
     "The fitted estimator, the plain CEM that it started from, and the time taken."
-    with mock.patch.object(classifier, "grow_tree", wraps=classifier.grow_tree) as grow_tree:
+    with mock.patch.object(learning, "grow_tree", wraps=learning.grow_tree) as grow_tree:
         wall, cpu = perf_counter(), process_time()
         model = HiCEMClassifier(random_state=seed).fit(train.features, train.labels, concepts=train.parents)
         seconds = {"wall": perf_counter() - wall, "cpu": process_time() - cpu}
@@ -84,8 +83,8 @@ def trial(case, split, seed):
                 **{key: model.sub_concepts_.loc[paths, key].tolist() for key in ("support", "stability")},
             }
         )
-        marks = true_corrections(taught[paths].to_numpy(), train.children[parent], truth)
-        corrections = corrections.assign(**dict(zip(paths, marks.T, strict=True)))
+        values = true_corrections(taught[paths].to_numpy(), train.children[parent], truth)
+        corrections = corrections.assign(**dict(zip(paths, values.T, strict=True)))
     predicted = {
         "CEM": cem_labels,
         "HiCEM": model.predict(held_out.features),
@@ -133,7 +132,6 @@ def run_case(name, seeds, split, data_dir):
         "split": split,
         "seeds": seeds,
         "settings": HiCEMClassifier().get_params(),
-        "code": CODE,
         "versions": library_versions(),
         "machine": describe_machine().partition("\n")[0],
         "threads": torch.get_num_threads(),

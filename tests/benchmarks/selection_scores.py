@@ -40,6 +40,6 @@ def task_label_children(member_labels, predicted_labels, has_parent):
 def true_corrections(taught, truth, held_out_truth):
     "Each found child's value on held-out examples: that of the true child it pairs with in training, or NaN."
     ours, theirs, _ = pair_children(taught, truth)
-    marks = np.full((len(held_out_truth), taught.shape[1]), np.nan)
-    marks[:, ours] = held_out_truth[:, theirs]
-    return marks
+    corrections = np.full((len(held_out_truth), taught.shape[1]), np.nan)
+    corrections[:, ours] = held_out_truth[:, theirs]
+    return corrections
