@@ -19,6 +19,7 @@ from hicem.paper.run.parameters import make_request
 from hicem.paper.run.plan import make_plan
 from hicem.paper.run.runner import run_plan
 from hicem.paper.run.stages import Trial
+from hicem.paper.show import diagnostics
 from hicem.support import storage
 from hicem.support.archives import unpack
 from hicem.training import predict
@@ -70,7 +71,8 @@ def test_without_a_bank_a_sample_is_split_and_every_example_trains(tmp_path, mon
     whole, trained, train = shapes(Sizes(700, 30, 30)), [], stages.train
     coarse = {name: replace(split, bank=split.bank[:, :0]) for name, split in whole.splits.items()}
     synthetic = replace(whole, name="ImageNet", hierarchy=top_level(whole.hierarchy), **coarse)
-    monkeypatch.setattr(without_bank, "MAX_SAMPLE", 400)
+    for module in (without_bank, diagnostics):
+        monkeypatch.setattr(module, "MAX_SAMPLE", 400)
     monkeypatch.setattr(stages, "train", lambda *a, **k: trained.append(a[1]) or train(*a, **k))
     results = run(tmp_path, load=lambda _: synthetic)
 
@@ -80,7 +82,7 @@ def test_without_a_bank_a_sample_is_split_and_every_example_trains(tmp_path, mon
         counts = np.bincount(whole.train.labels[column])
         assert (entry["labelled"], entry["classes"][0][1]) == (column.sum(), counts.max())
         assert whole.train.concepts[column, whole.hierarchy.index(entry["path"].rpartition("/")[0])].all()
-    assert any("on 400 random training examples" in note for note in without_bank.names_table(results).notes)
+    assert any("on 400 random training examples" in note for note in diagnostics.names_table(results).notes)
 
 
 def test_a_repeated_run_writes_no_record_again(tmp_path):

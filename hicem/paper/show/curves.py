@@ -116,7 +116,7 @@ def curves_figure(results: Results, number: int) -> Figure:
     for axes, (dataset, kind) in zip(plots, panels, strict=True):
         _panel(axes, results, dataset, kind, rows)
     lines = {line.get_label(): line for axes in plots for line in axes.get_legend_handles_labels()[0]}
-    labels = [textwrap.fill(label, 30) for label in lines]
+    labels = [textwrap.fill(str(label), 30) for label in lines]
     key.legend(lines.values(), labels, loc="center", title=f"Figure {number} (ours)", handlelength=3)
     key.set_axis_off()
     return figure
