@@ -3,11 +3,11 @@ import stat
 import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from hicem.support import archives
 from hicem.support.archives import unpack
 
 SYNTHETIC_FILES = {f"set/images/{n}.bin": np.random.default_rng(n).bytes(3000) for n in range(5)}
@@ -53,17 +53,17 @@ def contents(folder):
 
 
 def interrupt(monkeypatch, archive, folder):
-    "Stop an unpacking at its third file, and return the growing list of members written."
-    write, written = archives._write, []
+    "Stop an unpacking at its third file, and return the growing list of contents written."
+    written = []
 
-    def write_or_stop(member, path):
-        written.append(member.name)
+    def copy_or_stop(source, file):
+        written.append(source.read())
         if len(written) == 3:
-            path.with_name(".killed.0.part").write_bytes(b"half")
+            Path(file.name).with_name(".killed.0.part").write_bytes(b"half")
             raise KeyboardInterrupt
-        write(member, path)
+        file.write(written[-1])
 
-    monkeypatch.setattr(archives, "_write", write_or_stop)
+    monkeypatch.setattr("shutil.copyfileobj", copy_or_stop)
     with pytest.raises(KeyboardInterrupt):
         unpack(archive, folder, max_bytes=1e6)
     return written
@@ -87,11 +87,11 @@ def test_existing_files_are_kept(pack, folder):
 
 
 def test_an_interrupted_run_shows_nothing_and_resumes(pack, folder, monkeypatch):
-    archive, names = pack(), list(SYNTHETIC_FILES)
+    archive, files = pack(), list(SYNTHETIC_FILES.values())
     written = interrupt(monkeypatch, archive, folder)
     assert not list(folder.glob("[!.]*"))
     unpack(archive, folder, max_bytes=1e6)
-    assert contents(folder) == SYNTHETIC_FILES and written == names[:3] + names[2:]
+    assert contents(folder) == SYNTHETIC_FILES and written == files[:3] + files[2:]
 
 
 def test_a_replaced_archive_starts_afresh(pack, folder, monkeypatch):

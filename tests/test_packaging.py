@@ -37,10 +37,25 @@ def test_the_wheel_holds_every_file_of_the_package_and_its_licence(unpacked):
     assert "licenses/LICENSE" in files(metadata)
 
 
+SERVE = """
+import pathlib, sys
+sys.path.append(sys.argv[1])
+from synthetic_study import synthetic_study
+from hicem.study.app import create_app
+app = create_app(synthetic_study(pathlib.Path(sys.argv[2])))
+print(app.root_path, *(app.test_client().get(page).status_code for page in ("/", "/style.css", "/keys.js")))
+"""
+
+
+def test_the_wheel_serves_a_study_with_its_own_pages(unpacked, tmp_path):
+    printed = run(unpacked, sys.executable, "-B", "-c", SERVE, ROOT / "tests", tmp_path)
+    assert printed.strip() == f"{unpacked / 'hicem' / 'study'} 200 200 200"
+
+
 def test_only_the_paper_and_the_website_read_the_checkout(unpacked):
     modules = [path for path in unpacked.glob("hicem/**/*.py") if path.name != "_modidx.py"]
     readers = [path for path in modules if "project_root" in path.read_text("utf-8")]
-    assert {path.parent.name for path in readers} == {"paper", "website"}
+    assert {path.relative_to(unpacked).parts[1] for path in readers} == {"paper", "website"}
 
 
 def installed_with(requirements):

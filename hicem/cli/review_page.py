@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from .summary import accuracy_lines, concept_table
 from ..estimator.classifier import HiCEMClassifier
@@ -88,95 +88,6 @@ def _concept_views(model: HiCEMClassifier, features: Array | None) -> list[dict[
         )
     return views
 
-# %% ../../nbs/api/cli/review_page.ipynb #c3c44a3a
-_STYLE = """
-:root { color-scheme: light dark; --line: #8885; --accent: #3d7fc4; }
-* { box-sizing: border-box; }
-body { font: 16px/1.45 system-ui, sans-serif; overflow-wrap: anywhere;
-  max-width: 76rem; margin: 0 auto; padding: 1rem; }
-h1, h2, h3, p, ul, figure { margin: 0 0 .5rem; }
-header p, header ul { max-width: 46rem; }
-nav { columns: 14rem; margin: 1rem 0; } nav > ul > li { break-inside: avoid; }
-nav ul { margin: 0; padding-left: 1.2rem; }
-main > section { border-top: 1px solid var(--line); margin-top: 1.5rem; padding-top: 1rem; }
-section section { border-left: 3px solid var(--accent); margin-top: 1.25rem; padding-left: min(1rem, 2.5vw); }
-.faint, figcaption, tbody th[colspan] { opacity: .75; font-size: .875rem; }
-.groups { display: grid; gap: .25rem 1.5rem;
-  grid-template-columns: repeat(auto-fill, minmax(min(100%, 30rem), 1fr)); }
-.pictures { display: grid; gap: 4px; grid-template-columns: repeat(6, 1fr); }
-img { width: 100%; aspect-ratio: 1; object-fit: contain; background: #8882; border-radius: 3px; }
-.scroll { overflow-x: auto; }
-table { border-collapse: collapse; font-size: .875rem;
-  font-variant-numeric: tabular-nums; overflow-wrap: normal; }
-th, td { padding: .1rem .6rem; text-align: right; } th:first-child, .text { text-align: left; }
-thead, tbody { border-bottom: 1px solid var(--line); } tbody th { font-weight: normal; white-space: nowrap; }
-tfoot { font-weight: 600; } tfoot th { min-width: 7rem; }
-@media (max-width: 32rem) { .pictures { grid-template-columns: repeat(3, 1fr); } }
-"""
-
-# %% ../../nbs/api/cli/review_page.ipynb #7452d06a
-_EXAMPLES = """
-{% macro pictures(view) %}<div class="groups">{% for heading, rows in view.groups.items() %}
-<figure><figcaption>{{ heading }}</figcaption><div class="pictures">{% for row in rows %}
-{% set label = images[row].name ~ (": " ~ classes[row] if classes else "") %}
-<img src="{{ thumbnail(row) }}" alt="{{ label }}" title="{{ label }}">
-{% endfor %}</div></figure>{% endfor %}</div>{% endmacro %}
-
-{% macro cells(values) %}{% for value in values %}<td>{{ value | number }}</td>{% endfor %}{% endmacro %}
-
-{% macro table(view) %}{% set numbers = view.numbers %}<div class="scroll" tabindex="0"><table>
-<thead><tr><th>{{ "Row" if table_rows else "Training row, from 0" }}</th>
-{% if classes %}<th class="text">{{ source.target }}</th>{% endif %}
-{% for name in (numbers.names if numbers else []) %}<th>{{ name }}</th>{% endfor %}</tr></thead>
-{% for heading, rows in view.groups.items() %}<tbody><tr><th colspan="6">{{ heading }}</th></tr>
-{% for row in rows %}<tr><th>{{ table_rows[row] if table_rows else row }}</th>
-{% if classes %}<td class="text">{{ classes[row] }}</td>{% endif %}
-{{ cells(numbers.cells[row]) if numbers else "" }}</tr>{% endfor %}</tbody>{% endfor %}
-{% if numbers %}<tfoot>{% for name, means in numbers.means.items() %}
-<tr><th colspan="2">{{ name }}</th>{{ cells(means) }}</tr>{% endfor %}</tfoot>{% endif %}
-</table></div>{% endmacro %}
-"""
-
-# %% ../../nbs/api/cli/review_page.ipynb #9a70b313
-_TREE = """
-{% macro link(view) %}<li><a href="#c{{ view.column }}">{{ view.path }}</a>
-{% if view.children %}<ul>{% for child in view.children %}{{ link(views[child]) }}{% endfor %}</ul>{% endif %}
-</li>{% endmacro %}
-
-{% macro section(view, level) %}<section id="c{{ view.column }}"><h{{ level }}>{{ view.path }}</h{{ level }}>
-<p class="faint">{% if view.absent %}Where {{ view.absent }} is absent · {% endif %}
-Support {{ "{:,.0f}".format(view.support) }}
-{% if view.share is defined %} · share {{ "{:.0%}".format(view.share) }}{% endif %}
-{% if view.stability is defined %} · stability {{ "{:.2f}".format(view.stability) }}{% endif %}
-{% if level == 2 and not view.children %} · no sub-concepts{% endif %}
-{% if view.classes %}<br>Commonest classes: {% for name, share in view.classes %}
-<bdi>{{ name }}</bdi> ({{ "{:.0%}".format(share) }}){{ "" if loop.last else ", " }}{% endfor %}{% endif %}</p>
-{% if not view.children %}{{ pictures(view) if images else table(view) }}{% endif %}
-{% for child in view.children %}{{ section(views[child], 3) }}{% endfor %}
-</section>{% endmacro %}
-"""
-
-# %% ../../nbs/api/cli/review_page.ipynb #ab10314c
-_PAGE = """<!doctype html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
-  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>Concepts of {{ title }}</title><style>{{ style | safe }}</style></head><body>
-<header><h1>Concepts of {{ title }}</h1>
-{% if source.get("table") %}<p>Predicts <b>{{ source.target }}</b>.
-Fitted on {{ "{:,}".format(table_rows | length) }} rows of {{ source.table }}
-{%- if source.backbone %}, seen through {{ source.backbone.title }}{% endif %}.</p>
-<ul>{% for line in accuracy %}<li>{{ line }}</li>{% endfor %}</ul>{% endif %}
-<p class="faint"><b>Support</b> counts the training rows that have a concept, and <b>share</b> is their part
-of its parent. <b>Stability</b>, from 0 to 1, is how well a sub-concept recurs when the search is repeated.
-{% if views[0].numbers %}Each table shows the columns that best set its concept apart. {% endif %}
-Once you see what a sub-concept is, name it: <code>hicem rename DIR CONCEPT=NAME</code></p></header>
-<nav aria-label="Concepts"><ul>{% for view in views[:n_top] %}{{ link(view) }}{% endfor %}</ul></nav>
-<main>{% for view in views[:n_top] %}{{ section(view, 2) }}{% endfor %}</main>
-</body></html>
-"""
-
 # %% ../../nbs/api/cli/review_page.ipynb #038c0aae
 def _accuracy(model: HiCEMClassifier) -> list[str]:
     scores = (model.source_ or {}).get("held_back")
@@ -203,14 +114,14 @@ def review_page(
     ]
     for row in progress(shown if images else [], "thumbnails", unit="image"):
         thumbnail(row)
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    loader = PackageLoader("hicem", "cli")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters["number"] = _number
-    page = environment.from_string(_EXAMPLES + _TREE + _PAGE).render(
-        {"title": title, "style": _STYLE, "source": source, "views": views, "n_top": model.hierarchy_.n_top},
+    return environment.get_template("templates/review.html").render(
+        {"title": title, "source": source, "views": views, "n_top": model.hierarchy_.n_top},
         accuracy=_accuracy(model),
         classes=source.get("classes"),
         table_rows=source.get("rows"),
         images=images,
         thumbnail=thumbnail,
     )
-    return page.lstrip()

@@ -14,16 +14,34 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import waitress
-from flask import Flask, Response, abort, current_app, redirect, render_template, request
+from flask import (
+    Blueprint,
+    Flask,
+    Response,
+    abort,
+    current_app,
+    redirect,
+    render_template,
+    request,
+    send_file,
+)
 from flask.typing import ResponseReturnValue
-from jinja2 import DictLoader
 from werkzeug import Response as BaseResponse
 from werkzeug.exceptions import HTTPException
 
 from .folder import Study, read_plain_text
-from .pages import SCRIPT, STYLE, TEMPLATES
 from .questions import CHOICES, IMAGE, RELATIONSHIP
 from .store import Entry, Store, new_id, next_entry, tidy_id
+
+# %% ../../nbs/api/study/app.ipynb #def91055
+_pages = Blueprint("pages", __name__)
+
+
+@_pages.get("/<any('style.css', 'keys.js'):name>")
+def _static(name: str) -> ResponseReturnValue:
+    # Flask would take the type from the system, and Windows may call a script plain text.
+    kind = "text/css" if name.endswith(".css") else "text/javascript"
+    return send_file(f"static/{name}", kind)
 
 # %% ../../nbs/api/study/app.ipynb #eb89051b
 @dataclass(frozen=True)
@@ -82,12 +100,14 @@ def _visitor() -> _Visitor:
     return visitor or abort(redirect("./", 303))
 
 # %% ../../nbs/api/study/app.ipynb #09826270
+@_pages.get("/")
 def _home() -> ResponseReturnValue:
     if _known_visitor():
         return redirect("stop", 303)
     return render_template("consent.html", consent=_site().consent, offered_id=new_id())
 
 
+@_pages.post("/consent")
 def _consent() -> ResponseReturnValue:
     participant_id = tidy_id(request.form.get("id", ""))
     if request.form.get("agree") != "yes" or not participant_id:
@@ -96,6 +116,7 @@ def _consent() -> ResponseReturnValue:
     return _sign_in(participant_id, "instructions")
 
 
+@_pages.route("/resume", methods=["GET", "POST"])
 def _resume() -> ResponseReturnValue:
     if request.method != "POST":
         return render_template("resume.html")
@@ -105,6 +126,7 @@ def _resume() -> ResponseReturnValue:
     return render_template("resume.html", unknown=True, typed=typed), 404
 
 # %% ../../nbs/api/study/app.ipynb #bfeabe57
+@_pages.get("/instructions")
 def _instructions() -> ResponseReturnValue:
     if not request.cookies.get(_site().cookie):
         abort(403, "This browser is not signed in. Allow cookies for this site, then start or resume.")
@@ -118,6 +140,7 @@ def _instructions() -> ResponseReturnValue:
     )
 
 # %% ../../nbs/api/study/app.ipynb #b4d9de81
+@_pages.get("/question")
 def _question() -> ResponseReturnValue:
     visitor = _visitor()
     if not (due := next_entry(visitor.entries)):
@@ -132,6 +155,7 @@ def _question() -> ResponseReturnValue:
     )
 
 
+@_pages.post("/answer")
 def _answer() -> ResponseReturnValue:
     visitor, answer = _visitor(), request.form.get("answer", "")
     held = _site().store.record(visitor.id, request.form.get("position", 0, int), answer)
@@ -142,6 +166,7 @@ def _answer() -> ResponseReturnValue:
     return redirect("question", 303)
 
 # %% ../../nbs/api/study/app.ipynb #e4f43506
+@_pages.get("/image/<int:position>")
 def _image(position: int) -> ResponseReturnValue:
     visitor = _known_visitor()
     due = next_entry(visitor.entries) if visitor else None
@@ -150,17 +175,20 @@ def _image(position: int) -> ResponseReturnValue:
     return Response(_site().study.image_file(due.question.image).read_bytes(), mimetype="image/jpeg")
 
 # %% ../../nbs/api/study/app.ipynb #2aef141f
+@_pages.get("/stop")
 def _stop() -> ResponseReturnValue:
     visitor = _visitor()
     answered = sum(entry.answer is not None for entry in visitor.entries)
     return visitor.page("stop.html", participant_id=visitor.id, answered=answered)
 
 
+@_pages.post("/leave")
 def _leave() -> ResponseReturnValue:
     _visitor()
     return _sign_out("./")
 
 
+@_pages.route("/withdraw", methods=["GET", "POST"])
 def _withdraw() -> ResponseReturnValue:
     if request.method != "POST":
         return _visitor().page("withdraw.html")
@@ -170,12 +198,13 @@ def _withdraw() -> ResponseReturnValue:
     return _sign_out("withdrawn")
 
 
+@_pages.get("/withdrawn")
 def _withdrawn() -> ResponseReturnValue:
     if _known_visitor():
         return redirect("stop", 303)
     return _message("You have withdrawn", "Your id and your answers have been deleted.")
 
-# %% ../../nbs/api/study/app.ipynb #71796d44
+# %% ../../nbs/api/study/app.ipynb #4792bd94
 _HEADERS = {
     "Cache-Control": "no-store",  # the Back button must not show an earlier question, or person
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; form-action 'self'; "
@@ -190,36 +219,25 @@ def _message(heading: str, text: str) -> str:
     return render_template("message.html", heading=heading, text=text, home=home)
 
 
+@_pages.app_errorhandler(HTTPException)
 def _error_page(error: HTTPException) -> ResponseReturnValue:
     texts = {404: "There is no such page.", 500: "The server has a fault. Try again, or tell the researcher."}
     code = error.code or 500
     return _message("That did not work", texts.get(code, str(error.description))), code
 
 
+@_pages.before_app_request
 def _refuse_other_sites() -> None:
     if request.method == "POST" and request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
         abort(403, "Forms from other sites are not accepted.")
 
 
+@_pages.after_app_request
 def _add_headers(response: Response) -> Response:
     response.headers.update(_HEADERS)
     return response
 
-# %% ../../nbs/api/study/app.ipynb #529cc571
-def _add_routes(app: Flask) -> None:
-    for rule, view in {"/": _home, "/image/<int:position>": _image}.items():
-        app.add_url_rule(rule, view_func=cast(Any, view))
-    for methods, views in (
-        (["GET"], (_instructions, _question, _stop, _withdrawn)),
-        (["POST"], (_consent, _answer, _leave)),
-        (["GET", "POST"], (_resume, _withdraw)),
-    ):
-        for page in views:
-            app.add_url_rule(f"/{page.__name__.removeprefix('_')}", view_func=page, methods=methods)
-    app.add_url_rule("/style.css", "style", lambda: Response(STYLE, mimetype="text/css"))
-    app.add_url_rule("/keys.js", "keys", lambda: Response(SCRIPT, mimetype="text/javascript"))
-
-# %% ../../nbs/api/study/app.ipynb #e1103275
+# %% ../../nbs/api/study/app.ipynb #e7aa8a8b
 def create_app(study: Study) -> Flask:
     "The study as a WSGI application. It needs the consent text and every image."
     if not study.consent_file.is_file():
@@ -230,13 +248,9 @@ def create_app(study: Study) -> Flask:
     for path in map(study.image_file, study.image_rows()):
         if not path.is_file():
             raise FileNotFoundError(f"{path} is missing. Restore it, or create the study again.")
-    app = Flask(__name__, static_folder=None)
+    app = Flask("hicem.study", static_folder=None)
     app.extensions["study"] = _Site(study, Store(study), consent)
-    app.jinja_loader = DictLoader(TEMPLATES)
-    app.before_request(_refuse_other_sites)
-    app.after_request(_add_headers)
-    app.register_error_handler(HTTPException, _error_page)
-    _add_routes(app)
+    app.register_blueprint(_pages)
     return app
 
 # %% ../../nbs/api/study/app.ipynb #2e36e3d5
