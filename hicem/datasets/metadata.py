@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Collection, Sequence
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -62,10 +63,11 @@ def read_codes(path: Path, size: int, allowed: range) -> Array:
 # %% ../../nbs/api/datasets/metadata.ipynb #15785cd8
 def read_numbers(path: Path, dtype: type, columns: Sequence[int] | None = None) -> Array:
     "A table of numbers. With `columns`, the rest of each line is ignored."
+    options: dict[str, Any] = {"usecols": columns, "encoding": "utf-8"}
     file = BytesIO(_text(path).encode())  # a quarter of the memory of a StringIO
     try:
         with warnings.catch_warnings(action="error"):  # NumPy only warns of an empty file or a fraction
-            return np.loadtxt(file, dtype, ndmin=2, usecols=columns, encoding="utf-8")
+            return np.loadtxt(file, dtype, ndmin=2, **options)
     except (ValueError, Warning) as error:
         raise damaged(path, f"is not a table of numbers ({str(error).partition(';')[0]})") from error
 
