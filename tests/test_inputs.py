@@ -9,10 +9,11 @@ import openpyxl
 import pytest
 from PIL import Image, ImageCms
 
-from hicem.inputs.images import list_images, locate_images, open_image
+from hicem.inputs.images import list_images, locate_images
 from hicem.inputs.labelled import read_labelled
 from hicem.inputs.roles import Roles
 from hicem.inputs.tables import TableOptions, read_table
+from hicem.support.image_files import open_image
 
 SYNTHETIC = [
     ["weight", "ripe", "kind"],

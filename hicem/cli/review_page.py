@@ -20,7 +20,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from .summary import accuracy_lines, concept_table
 from ..estimator.classifier import HiCEMClassifier
 from ..hierarchy import Side
-from ..inputs.images import open_image
+from ..support.image_files import open_image
 from ..support.progress import progress
 from ..support.storage import Array
 

@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 
 from ..hierarchy import Hierarchy
-from ..inputs.images import open_image
 from ..inputs.source import training_images
 from .folder import Study, write_study
 from .questions import MAX_QUESTIONS, SubConcept, make_pairs
+from ..support.image_files import open_image
 
 # %% ../../nbs/api/study/creation.ipynb #ff14593b
 def _is_named(hierarchy: Hierarchy, column: int) -> bool:
