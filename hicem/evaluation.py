@@ -26,10 +26,10 @@ def hits_under_corrections(
     device, batches = next(model.parameters()).device, []
     for features, labels, truth in zip(*(part.split(batch_size) for part in examples), strict=True):
         encoded, truth = model.encode(features.to(device)), truth.to(device)
-        marks = torch.full_like(truth, torch.nan)
+        given = torch.full_like(truth, torch.nan)
         predicted = [model.decide(encoded).logits.argmax(1)]
         for column in order:
-            marks[:, column] = truth[:, column]
-            predicted.append(model.decide(encoded, marks).logits.argmax(1))
+            given[:, column] = truth[:, column]
+            predicted.append(model.decide(encoded, given).logits.argmax(1))
         batches.append(torch.stack(predicted).cpu() == labels)
     return torch.cat(batches, dim=1)

@@ -15,8 +15,8 @@ from hicem.datasets.phrases import load_phrases
 from hicem.datasets.shapes import shapes
 from hicem.models.label_free import (
     LabelFreeSettings,
-    Lesson,
     NoConceptSurvives,
+    TeacherScores,
     fit_elastic_net,
     fit_label_free,
 )
@@ -155,12 +155,12 @@ def test_the_elastic_net_agrees_with_scikit_learn(strength, l1_ratio):
 
 def test_label_free_is_seeded_and_standardised():
     features, labels = synthetic_task(2)
-    lesson = Lesson(features, 0.25 + 0.05 * features[:, :3])
+    teacher = TeacherScores(features, 0.25 + 0.05 * features[:, :3])
     settings = LabelFreeSettings(
         projection_steps=60, projection_batch=100, imitation_cutoff=-1, tolerance=1e-2
     )
     first, again, other = (
-        fit_label_free(lesson, lesson, labels, 3, settings, seed=seed, device="cpu") for seed in (0, 0, 1)
+        fit_label_free(teacher, teacher, labels, 3, settings, seed=seed, device="cpu") for seed in (0, 0, 1)
     )
     assert all(map(np.array_equal, first, again)) and not np.array_equal(first.projection, other.projection)
     scores = first.concept_scores(features)
@@ -170,9 +170,9 @@ def test_label_free_is_seeded_and_standardised():
 @pytest.mark.parametrize(("level", "measure"), [(0.25, "top-five"), (0.5, "cubed cosine")])
 def test_label_free_says_which_filter_left_nothing(level, measure):
     features, labels = synthetic_task(3)
-    lesson = Lesson(features, np.full((len(labels), 2), level))
+    teacher = TeacherScores(features, np.full((len(labels), 2), level))
     with pytest.raises(NoConceptSurvives, match=measure):
-        fit_label_free(lesson, lesson, labels, 3)
+        fit_label_free(teacher, teacher, labels, 3)
 
 
 @pytest.mark.parametrize("classes", [(1, 3), (0, 2, 3), (0, 1, 2, 3)])

@@ -6,10 +6,11 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from hicem._kernels.tree_probs import wire
 from hicem.hierarchy import Concept, Hierarchy, hierarchy_from_json, hierarchy_to_json
-from hicem.models.hicem import HiCEM, as_loop
+from hicem.models.hicem import HiCEM, as_loop, sides_by_level
 from hicem.support.runtime import seeded
-from hicem.training import Examples, Learner, TrainingSettings
+from hicem.training import Examples, Learner, TrainingSettings, random_interventions, train
 
 
 @pytest.fixture
@@ -32,9 +33,9 @@ def gradients(prediction, inputs):
     return torch.autograd.grad(loss, inputs, materialize_grads=True)
 
 
-def predicted(model, features, marks, fused):
+def predicted(model, features, interventions, fused):
     with model.fusing() if fused else nullcontext():
-        return model.decide(model.encode(features), marks)
+        return model.decide(model.encode(features), interventions)
 
 
 @pytest.mark.parametrize("fused", [False, True], ids=["batched", "fused"])
@@ -62,8 +63,11 @@ def synthetic_batch(rows, dtype=torch.float32):
 def test_the_fused_step_is_the_loop_at_ragged_sizes_in_single_precision(width, rows):
     with seeded(0):
         model = HiCEM(KITCHEN, 6, 3, embedding_size=width)
-    features, _, marks = synthetic_batch(rows)
-    ours, looped = predicted(model, features, marks, fused=True), as_loop(model, features, marks)
+    features, _, interventions = synthetic_batch(rows)
+    ours, looped = (
+        predicted(model, features, interventions, fused=True),
+        as_loop(model, features, interventions),
+    )
     assert_close(tuple(ours), tuple(looped), rtol=1e-4, atol=1e-5)
     inputs = list(model.parameters())
     assert_close(gradients(ours, inputs), gradients(looped, inputs), rtol=1e-3, atol=1e-3)
@@ -74,29 +78,29 @@ def test_a_tree_in_several_parts_is_the_loop_on_any_number_of_threads():
     tree = Hierarchy(Concept(str(n), c.positive, c.negative) for n, c in enumerate(branches * 15))
     with seeded(0):
         model, features = HiCEM(tree, 6, 3).double(), torch.randn(40, 6).double()
-        marks = (
+        interventions = (
             torch.randint(2, (40, len(tree))).double().masked_fill(torch.rand(40, len(tree)) < 0.8, torch.nan)
         )
-    assert len(model._parts) > 2
+    assert len(wire(tree, [side for level in sides_by_level(tree) for side in level])) > 2
     inputs, results = list(model.parameters()), []
     for threads in (1, 3):
         torch.set_num_threads(threads)
-        ours = predicted(model, features, marks, fused=True)
+        ours = predicted(model, features, interventions, fused=True)
         results.append([*ours, *gradients(ours, inputs)])
-    looped = as_loop(model, features, marks)
+    looped = as_loop(model, features, interventions)
     assert_close(results, 2 * [[*looped, *gradients(looped, inputs)]], rtol=1e-8, atol=1e-10)
 
 
 class Meddling(HiCEM):
-    "Changes the features and the marks on their way, as the estimator's subclasses do."
+    "Changes the features and the interventions on their way, as a user's subclass might."
 
     def encode(self, features):
         encoded = super().encode(features / 2)
         self.was_fused = len(encoded) == 1
         return encoded
 
-    def decide(self, encoded, marks=None):
-        return super().decide(encoded, marks.nan_to_num().masked_fill(marks == 0, torch.nan))
+    def decide(self, encoded, given=None):
+        return super().decide(encoded, given.nan_to_num().masked_fill(given == 0, torch.nan))
 
 
 def test_training_steps_are_fused_and_follow_the_plain_derivation():
@@ -137,9 +141,9 @@ def test_a_step_that_cannot_be_fused_uses_tensors(reason):
 
 
 def test_the_fused_step_refuses_what_does_not_fit_the_tree():
-    model, (features, _, marks) = HiCEM(KITCHEN, 6, 3), synthetic_batch(4)
+    model, (features, _, interventions) = HiCEM(KITCHEN, 6, 3), synthetic_batch(4)
     with pytest.raises(RuntimeError, match="size"):
-        predicted(model, features, marks[:, 1:], fused=True)
+        predicted(model, features, interventions[:, 1:], fused=True)
     with pytest.raises(ValueError, match="top must have shape"):
         model.decide([torch.zeros(16, 4)])
 
@@ -177,8 +181,67 @@ def test_saturated_scores_stay_probabilities(model, synthetic_features, fused):
 def test_an_accelerator_agrees_with_the_cpu(accelerator):
     with seeded(0):
         model = HiCEM(Hierarchy([Concept("a", [Concept("b", ["c"], ["d"]), "e"], ["f"]), "g"]), 6, 3)
-        features, marks = torch.randn(32, 6), torch.tensor([0, 1, torch.nan])[torch.randint(3, (32, 7))]
-    expected = as_loop(model, features, marks)
+        features, interventions = (
+            torch.randn(32, 6),
+            torch.tensor([0, 1, torch.nan])[torch.randint(3, (32, 7))],
+        )
+    expected = as_loop(model, features, interventions)
     model.to(accelerator)
-    prediction = model.decide(model.encode(features.to(accelerator)), marks.to(accelerator))
+    prediction = model.decide(model.encode(features.to(accelerator)), interventions.to(accelerator))
     assert_close(tuple(prediction), tuple(expected), rtol=1e-3, atol=1e-4, check_device=False)
+
+
+def twins(**regularisers):
+    "A HiCEM with the regularisers, and one with the same weights and none."
+    with seeded(0):
+        ours, plain = HiCEM(KITCHEN, 6, 3, **regularisers), HiCEM(KITCHEN, 6, 3)
+    plain.load_state_dict(ours.state_dict())
+    return ours, plain
+
+
+every_regulariser = pytest.mark.parametrize(
+    "setting", [{"feature_dropout": 0.4}, {"swap_share": 0.25}, {"side_dropout": True}], ids=str
+)
+
+
+@every_regulariser
+def test_a_regulariser_acts_only_in_training_mode_with_gradients(setting):
+    (ours, plain), (features, _, concepts) = twins(**setting), synthetic_batch(40)
+
+    def logits(model):
+        with seeded(0):
+            return model(features, interventions=random_interventions(model, concepts)).logits
+
+    assert not torch.equal(logits(ours), logits(plain))
+    with torch.no_grad():
+        assert torch.equal(logits(ours), logits(plain))
+    assert torch.equal(logits(ours.eval()), logits(plain))
+
+
+@every_regulariser
+def test_a_regulariser_set_between_phases_reaches_the_training_of_a_model_left_in_eval_mode(setting):
+    (built, changed), (_, plain), examples = twins(**setting), twins(), synthetic_batch(40)
+    setattr(changed.eval(), *next(iter(setting.items())))
+    for model in (built, changed, plain):
+        with seeded(0):
+            train(model, examples, examples, TrainingSettings(max_epochs=2), device="cpu")
+    assert torch.equal(built.head.weight, changed.head.weight)
+    assert not torch.equal(built.head.weight, plain.head.weight)
+
+
+@pytest.mark.parametrize("fused", [False, True], ids=["batched", "fused"])
+def test_swapped_examples_keep_their_probabilities_and_take_their_neighbours_embeddings(fused):
+    (ours, plain), features = twins(swap_share=0.25), synthetic_batch(8).features
+    absent = torch.zeros(
+        8, len(KITCHEN)
+    )  # with every concept set, an embedding owes nothing to probabilities
+    swapped, own = predicted(ours, features, absent, fused), as_loop(plain, features, absent)
+    assert_close(swapped.concept_probs, own.concept_probs)
+    assert_close(swapped.embeddings, own.embeddings[[7, 0, 2, 3, 4, 5, 6, 7]])
+
+
+@pytest.mark.parametrize("name", ["feature_dropout", "swap_share", "side_dropout"])
+@pytest.mark.parametrize("value", [-0.1, 1.5, float("nan"), "0.4", None])
+def test_a_bad_regulariser_is_named(name, value):
+    with pytest.raises(ValueError, match=name):
+        HiCEM(KITCHEN, 6, 3, **{name: value})

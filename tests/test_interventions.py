@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from hicem.hierarchy import Concept, Hierarchy
 from hicem.models.flat import CBM, CEM
 from hicem.models.hicem import HiCEM
-from hicem.models.interventions import InterventionRules, mark
+from hicem.models.interventions import InterventionRules, as_interventions
 
 KITCHEN = Hierarchy([Concept("fruit", [Concept("apple", ["red"]), "pear"], ["bread"]), "milk"])
 every_model = pytest.mark.parametrize("kind", [CBM, CEM, HiCEM])
@@ -63,6 +63,17 @@ def test_where_labels_disagree_the_parents_own_wins(synthetic_hierarchy, synthet
             assert values.get(column) != 1 if overruled else values[column] == label
 
 
+def test_dropping_contradictions_leaves_none_and_spares_everything_else(synthetic_hierarchy, synthetic_marks):
+    tree = synthetic_hierarchy
+    kept = InterventionRules(tree).drop_contradictions(synthetic_marks)
+    for before, after in zip(synthetic_marks, kept, strict=True):
+        dropped = dict(given(before).items() - given(after).items())
+        assert not contradicts_itself(tree, after) and given(after).items() <= given(before).items()
+        for column, value in dropped.items():
+            assert value == 1 and column in tree.sub_concepts
+            assert any((c, 1 - v) in claims(tree, before) for c, v in consequences(tree, column).items())
+
+
 def test_the_order_in_which_siblings_are_declared_does_not_matter(synthetic_hierarchy, synthetic_marks):
     def mirror(concept):
         return Concept(concept.name, map(mirror, concept.positive[::-1]), map(mirror, concept.negative[::-1]))
@@ -77,7 +88,7 @@ def test_the_order_in_which_corrections_are_given_does_not_matter():
     model, features = HiCEM(KITCHEN, 4, 3), torch.eye(4)
     corrections = [("fruit/apple/red", True), ("fruit/pear", np.True_), ("fruit/~bread", 0), ("milk", False)]
     forwards, backwards = (
-        model(features, interventions=mark(KITCHEN, dict(order)))
+        model(features, interventions=as_interventions(KITCHEN, dict(order)))
         for order in (corrections, corrections[::-1])
     )
     assert torch.equal(forwards.logits, backwards.logits)
@@ -85,11 +96,12 @@ def test_the_order_in_which_corrections_are_given_does_not_matter():
 
 @every_model
 def test_a_contradiction_names_its_row_and_only_the_culprits(kind):
-    clash = mark(KITCHEN, {"fruit": False, "fruit/apple/red": True, "milk": True, "fruit/pear": False})
-    with pytest.raises(
-        ValueError, match="row 1, the corrections 'fruit'=False and 'fruit/apple/red'=True con"
-    ):
-        kind(KITCHEN, 4, 3)(torch.ones(2, 4), interventions=torch.cat([mark(KITCHEN, {}), clash]))
+    clash = as_interventions(
+        KITCHEN, {"fruit": False, "fruit/apple/red": True, "milk": True, "fruit/pear": False}
+    )
+    with pytest.raises(ValueError, match="row 1") as error:
+        kind(KITCHEN, 4, 3)(torch.ones(2, 4), interventions=torch.cat([as_interventions(KITCHEN, {}), clash]))
+    assert [path for path in KITCHEN.paths if repr(path) in str(error.value)] == ["fruit", "fruit/apple/red"]
 
 
 @every_model
@@ -100,7 +112,7 @@ def test_a_contradiction_names_its_row_and_only_the_culprits(kind):
         (torch.ones(3, 5), None, r"features must have shape \(n, 4\)"),
         (torch.ones(3, 4), torch.zeros(6), r"shape \(3, 6\)"),
         (torch.ones(3, 4), torch.zeros(2, 6), r"shape \(3, 6\)"),
-        (torch.ones(3, 4), torch.full((3, 6), 0.5), "may hold only"),
+        (torch.ones(3, 4), torch.zeros(3, 6).index_fill(0, torch.tensor(2), 0.5), "interventions .* row 2"),
     ],
 )
 def test_malformed_arguments_are_refused(kind, features, interventions, message):
@@ -110,11 +122,13 @@ def test_malformed_arguments_are_refused(kind, features, interventions, message)
 
 @every_model
 def test_no_examples_give_no_predictions(kind):
-    prediction = kind(KITCHEN, 4, 3)(torch.ones(0, 4), interventions=mark(KITCHEN, {"milk": True}))
+    prediction = kind(KITCHEN, 4, 3)(
+        torch.ones(0, 4), interventions=as_interventions(KITCHEN, {"milk": True})
+    )
     assert prediction.logits.shape == (0, 3) and prediction.concept_probs.shape == (0, 6)
 
 
 @pytest.mark.parametrize("value", ["yes", "False", 0.5, None])
 def test_a_correction_must_be_true_or_false(value):
     with pytest.raises(ValueError, match="'milk' must be True or False"):
-        mark(KITCHEN, {"milk": value})
+        as_interventions(KITCHEN, {"milk": value})

@@ -8,18 +8,8 @@ from sklearn.exceptions import NotFittedError
 from torch.testing import assert_close
 
 from hicem.splitting import BatchTopKSAE
-from hicem.splitting.sae import (
-    COMPILED,
-    TILED,
-    Dictionary,
-    Objective,
-    batch_cutoff,
-    dense_backward,
-    finish_step,
-    sae_optimiser,
-    standardise_rows,
-    tuned_backward,
-)
+from hicem.splitting.sae import Dictionary, dense_backward, finish_step, sae_optimiser, standardise_rows
+from hicem.splitting.sae_steps import COMPILED, TILED, Objective, batch_cutoff, tuned_backward
 
 both_passes = pytest.mark.parametrize("passes", [COMPILED, TILED], ids=["compiled", "tiled"])
 

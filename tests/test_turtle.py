@@ -10,19 +10,15 @@ from torch.nn import functional as F
 from hicem.splitting import turtle
 from hicem.splitting.candidates import Candidates
 from hicem.splitting.merging import match_candidates_to_bank
-from hicem.splitting.turtle import (
+from hicem.splitting.silhouette import silhouettes
+from hicem.splitting.turtle import Turtle, cluster_side, draw_batches, fit_plain, sweep
+from hicem.splitting.turtle_steps import (
     BatchedSteps,
     CompiledSteps,
-    Turtle,
-    cluster_side,
-    draw_batches,
-    fit_plain,
     fit_tuned,
-    silhouettes,
     soft_labels,
     stack_models,
     stack_views,
-    sweep,
 )
 from hicem.support.runtime import seeded
 
@@ -210,11 +206,11 @@ def test_more_clusters_than_members_and_a_constant_view():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (dict(views=[]), "views is empty"),
+        (dict(views=[]), "^views"),
         (dict(views=np.eye(12)), r"views\[0\] has shape \(12,\)"),
         (dict(views=[np.eye(12), np.eye(11)]), r"views\[1\] has shape"),
         (dict(views=[np.diag([1, 1, np.inf] * 4)]), r"views\[0\] .* row 2"),
-        (dict(members=np.arange(12)), "boolean"),
+        (dict(members=np.arange(12)), "members"),
         (dict(max_clusters=1), "max_clusters"),
         (dict(iterations=0), "iterations"),
         (dict(seed=-1), "seed"),

@@ -144,15 +144,13 @@ def _take_columns(matrix: Array, columns: Array) -> Array:
 
 
 @compiled
-def _forward(wiring: Wiring, weights: _Weights, sharpness: Any, top: Array, marks: Array, out: Any) -> Any:
+def _forward(wiring: Wiring, weights: _Weights, sharpness: Any, top: Array, given: Array, out: Any) -> Any:
     "Writes a part's probabilities and embeddings to `out`, and returns what `_backward` needs."
     sides, (_, width, examples), (probs, embeddings) = len(wiring.rows), top.shape, out
-    preliminary, scores = (
-        np.empty((sides, width, examples), top.dtype),
-        np.empty((sides, examples), top.dtype),
-    )
+    preliminary = np.empty((sides, width, examples), top.dtype)
+    scores = np.empty((sides, examples), top.dtype)
     _descend(wiring, weights, top, preliminary, scores)
-    own, used, reach = tree_forward(wiring, scores, _take_columns(marks, wiring.columns), sharpness)
+    own, used, reach = tree_forward(wiring, scores, _take_columns(given, wiring.columns), sharpness)
     _mix(wiring.places, preliminary, reach, embeddings)
     for n in range(examples):
         for j in range(len(wiring.columns)):
@@ -168,9 +166,8 @@ def _backward(
     (preliminary, scores, own, used, reach), (probs_grad, grad) = saved, grads
     number, reach_grad = grad.dtype.type, np.zeros(scores.shape, grad.dtype)
     _mix_backward(wiring.places, preliminary, grad, reach_grad)
-    logit_grad = tree_backward(
-        wiring, own, used, reach, _take_columns(probs_grad, wiring.columns), reach_grad
-    )
+    own_grad = _take_columns(probs_grad, wiring.columns)
+    logit_grad = tree_backward(wiring, own, used, reach, own_grad, reach_grad)
     for side in range(len(scores)):
         for_bias = number(0)
         for n in range(scores.shape[1]):
@@ -188,10 +185,8 @@ def _gather(parameters: Sequence[Tensor], sides: int, top_sides: int) -> _Weight
     "The parameters with a row for each side. Sizes that do not fit are an error."
     width, flat = parameters[0].numel(), np.concatenate(_arrays(*parameters), axis=None)
     end = 1 + (sides + 1) * width
-    bias, links = flat[width + 1 : end], flat[end:]
-    return _Weights(
-        flat[: width + 1], bias.reshape(sides, width), links.reshape(sides - top_sides, width, width)
-    )
+    bias, links = flat[width + 1 : end].reshape(sides, width), flat[end:]
+    return _Weights(flat[: width + 1], bias, links.reshape(sides - top_sides, width, width))
 
 
 def _scatter(weights: _Weights, shapes: Sequence[torch.Size]) -> Iterator[Tensor]:
@@ -204,17 +199,12 @@ def _scatter(weights: _Weights, shapes: Sequence[torch.Size]) -> Iterator[Tensor
 # %% ../../nbs/api/kernels/tree.ipynb #6ab5ff93
 class _Tree(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, parts: Sequence[Wiring], sharpness: float, *inputs: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        (marks, top), parameters, width = _arrays(*inputs[:2]), inputs[2:], inputs[2].numel()
-        top = top.reshape(len(top) // width, width, len(marks))
+    def forward(ctx: Any, parts: Sequence[Wiring], sharpness: float, *inputs: Tensor) -> tuple[Tensor, ...]:
+        (given, top), parameters, width = _arrays(*inputs[:2]), inputs[2:], inputs[2].numel()
+        top = top.reshape(len(top) // width, width, len(given))
         weights = _gather(parameters, sum(len(part.rows) for part in parts), len(top))
-        probs, embeddings = (
-            inputs[1].new_empty(marks.shape),
-            inputs[1].new_empty(len(top) // 2, *top.shape[1:]),
-        )
-        arguments = weights, top.dtype.type(sharpness), top, marks, (probs.numpy(), embeddings.numpy())
+        probs, embeddings = map(inputs[1].new_empty, (given.shape, (len(top) // 2, *top.shape[1:])))
+        arguments = weights, top.dtype.type(sharpness), top, given, (probs.numpy(), embeddings.numpy())
         ctx.saved = in_threads(lambda part: _forward(part, *arguments), parts)
         ctx.state = parts, weights, [tensor.shape for tensor in inputs[1:]]
         return probs, embeddings
@@ -238,7 +228,7 @@ class _Tree(torch.autograd.Function):
 def fused_tree(
     parts: Sequence[Wiring],
     top: Tensor,  # (top-level sides * width, examples): the generators' product, without their bias
-    marks: Tensor | None,  # (examples or 1, concepts)
+    marks: Tensor | None,  # (examples or 1, concepts): the interventions
     sharpness: float,  # of the soft maximum
     parameters: Sequence[Tensor],  # the scorer's weight and bias, each level's bias, then each link's weight
 ) -> tuple[Tensor, Tensor]:
@@ -246,7 +236,7 @@ def fused_tree(
     # The loops check no bounds, so the shapes that a caller could get wrong are checked here.
     if top.shape[:-1] != parameters[2].shape:
         raise ValueError(f"top must have shape ({len(parameters[2])}, examples), not {tuple(top.shape)}.")
-    marks = torch.tensor(torch.nan) if marks is None else marks
-    marks = marks.to(top).expand(top.shape[1], sum(len(part.columns) for part in parts))
-    probs, embeddings = _Tree.apply(parts, sharpness, marks, top, *parameters)
+    given = torch.tensor(torch.nan) if marks is None else marks
+    given = given.to(top).expand(top.shape[1], sum(len(part.columns) for part in parts))
+    probs, embeddings = _Tree.apply(parts, sharpness, given, top, *parameters)
     return probs, embeddings.permute(2, 0, 1)

@@ -61,29 +61,29 @@ def wire(hierarchy: Hierarchy, sides: Sequence[Side], part_size: int = 80) -> li
 
 # %% ../../nbs/api/kernels/tree_probs.ipynb #ce6613e3
 @inlined
-def _drop_overruled(wiring: Wiring, marks: Array) -> Array:
-    out, ruled_out = np.empty(marks.shape, marks.dtype), np.zeros(marks.shape, np.bool_)
+def _drop_overruled(wiring: Wiring, given: Array) -> Array:
+    out, ruled_out = np.empty(given.shape, given.dtype), np.zeros(given.shape, np.bool_)
     for column, owner in enumerate(wiring.owners):
         if owner >= 0:
             parent = wiring.concepts[owner]
             positive = owner == wiring.sides[parent, 0]
-            objection = marks.dtype.type(0 if positive else 1)
-            for n in range(marks.shape[1]):
-                ruled_out[column, n] = (marks[parent, n] == objection) | (positive & ruled_out[parent, n])
-        for n in range(marks.shape[1]):
-            out[column, n] = np.nan if ruled_out[column, n] & (marks[column, n] == 1) else marks[column, n]
+            objection = given.dtype.type(0 if positive else 1)
+            for n in range(given.shape[1]):
+                ruled_out[column, n] = (given[parent, n] == objection) | (positive & ruled_out[parent, n])
+        for n in range(given.shape[1]):
+            out[column, n] = np.nan if ruled_out[column, n] & (given[column, n] == 1) else given[column, n]
     return out
 
 # %% ../../nbs/api/kernels/tree_probs.ipynb #ca8ccbf3
 @inlined
-def _add_implied(wiring: Wiring, marks: Array) -> None:
-    "Fills in the unmarked concepts that the marked ones settle."
-    on, examples = np.zeros(marks.shape, np.bool_), marks.shape[1]
+def _add_implied(wiring: Wiring, given: Array) -> None:
+    "Fills in the concepts that the `given` ones settle."
+    on, examples = np.zeros(given.shape, np.bool_), given.shape[1]
     taken = np.zeros((len(wiring.concepts) + 1, examples), np.bool_)  # row -1 is no side, and never taken
-    for column in range(len(marks) - 1, -1, -1):
+    for column in range(len(given) - 1, -1, -1):
         positive, owner = wiring.sides[column, 0], wiring.owners[column]
         for n in range(examples):
-            on[column, n] = (marks[column, n] == 1) | taken[positive, n]
+            on[column, n] = (given[column, n] == 1) | taken[positive, n]
         if owner >= 0:
             for n in range(examples):
                 taken[owner, n] |= on[column, n]
@@ -91,8 +91,8 @@ def _add_implied(wiring: Wiring, marks: Array) -> None:
         negative = wiring.sides[column, 1]
         for n in range(examples):
             off = taken[negative, n] | (taken[owner, n] & ~on[column, n])
-            settled = np.isnan(marks[column, n]) & (on[column, n] != off)
-            marks[column, n] = marks.dtype.type(on[column, n]) if settled else marks[column, n]
+            settled = np.isnan(given[column, n]) & (on[column, n] != off)
+            given[column, n] = given.dtype.type(on[column, n]) if settled else given[column, n]
 
 # %% ../../nbs/api/kernels/tree_probs.ipynb #f6700e66
 @inlined
@@ -186,13 +186,13 @@ def _reach_backward(wiring: Wiring, probs: Array, reach: Array, grad: Array, out
 
 # %% ../../nbs/api/kernels/tree_probs.ipynb #12003b8d
 @inlined
-def tree_forward(wiring: Wiring, scores: Array, marks: Array, sharpness: Any) -> tuple[_Trip, _Trip, Array]:
+def tree_forward(wiring: Wiring, scores: Array, given: Array, sharpness: Any) -> tuple[_Trip, _Trip, Array]:
     "The model's own trip, the one used after corrections, and each side's reach."
-    unmarked, reach = np.empty(marks.shape, marks.dtype), np.empty(scores.shape, scores.dtype)
-    unmarked[:] = np.nan
-    resolved = _drop_overruled(wiring, marks)
+    nothing, reach = np.empty(given.shape, given.dtype), np.empty(scores.shape, scores.dtype)
+    nothing[:] = np.nan
+    resolved = _drop_overruled(wiring, given)
     _add_implied(wiring, resolved)
-    own, used = _probs(wiring, scores, unmarked, sharpness), _probs(wiring, scores, resolved, sharpness)
+    own, used = _probs(wiring, scores, nothing, sharpness), _probs(wiring, scores, resolved, sharpness)
     _reach(wiring, used.probs, reach)
     return own, used, reach
 

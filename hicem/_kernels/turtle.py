@@ -39,21 +39,17 @@ def _logits(weights: Array, x: Array, out: Array) -> None:
     "`out = weights @ [x; 1]`, for as many clusters as `out` has rows."
     width, length = x.shape
     for c in range(0, len(out), 2):
-        a, b = weights[c, width], weights[c + 1, width]
+        d = c + 1
+        a, b = weights[c, width], weights[d, width]
         for j in range(length):
-            out[c, j], out[c + 1, j] = a, b
+            out[c, j], out[d, j] = a, b
         for i in range(0, width, 4):
             a0, a1, a2, a3 = weights[c, i], weights[c, i + 1], weights[c, i + 2], weights[c, i + 3]
-            b0, b1, b2, b3 = (
-                weights[c + 1, i],
-                weights[c + 1, i + 1],
-                weights[c + 1, i + 2],
-                weights[c + 1, i + 3],
-            )
+            b0, b1, b2, b3 = weights[d, i], weights[d, i + 1], weights[d, i + 2], weights[d, i + 3]
             for j in range(length):
                 x0, x1, x2, x3 = x[i, j], x[i + 1, j], x[i + 2, j], x[i + 3, j]
                 out[c, j] = out[c, j] + a0 * x0 + a1 * x1 + a2 * x2 + a3 * x3
-                out[c + 1, j] = out[c + 1, j] + b0 * x0 + b1 * x1 + b2 * x2 + b3 * x3
+                out[d, j] = out[d, j] + b0 * x0 + b1 * x1 + b2 * x2 + b3 * x3
 
 # %% ../../nbs/api/kernels/turtle.ipynb #028445b3
 @compiled
@@ -111,10 +107,8 @@ def label_tiles(
     "Each view's probabilities, their sums over the examples, and the mean label's product with each view."
     n_views, n_tiles, width, length = tiles.x.shape
     rows, share = count + count % 2, np.float32(1 / n_views)
-    probs, usage = (
-        np.empty((n_views, n_tiles, rows, length), np.float32),
-        np.zeros((n_views, rows), np.float32),
-    )
+    probs = np.empty((n_views, n_tiles, rows, length), np.float32)
+    usage = np.zeros((n_views, rows), np.float32)
     targets, scratch = np.zeros((n_views, rows, width + 1), np.float32), np.empty((2, length), np.float32)
     for t in range(n_tiles):
         labels = np.zeros((rows, length), np.float32)

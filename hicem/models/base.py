@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from ..hierarchy import Hierarchy
-from .interventions import InterventionRules
+from .interventions import InterventionRules, check_values
+from ..support.runtime import without_autocast
 
 # %% ../../nbs/api/models/base.ipynb #91b7fcd9
 class Prediction(NamedTuple):
@@ -26,7 +27,7 @@ class Prediction(NamedTuple):
 
 
 def override(probs: Tensor, marks: Tensor | None) -> Tensor:
-    "`probs`, with each marked entry replaced by its mark."
+    "`probs`, with the interventions `marks` in place wherever those are not NaN."
     return probs if marks is None else torch.where(marks.isnan(), probs, marks)
 
 # %% ../../nbs/api/models/base.ipynb #5d3dbe9b
@@ -58,7 +59,7 @@ class ConceptModel(nn.Module):
             self._fusing = before
 
     def practice_marks(self, marks: Tensor, labels: Tensor) -> Tensor:
-        "The marks to train on, given those that RandInt drew from the concept `labels`."
+        "The interventions to train on, given those that RandInt drew from the concept `labels`."
         return marks
 
     def encode(self, features: Tensor) -> list[Tensor]:
@@ -66,7 +67,7 @@ class ConceptModel(nn.Module):
         raise NotImplementedError
 
     def decide(self, encoded: list[Tensor], marks: Tensor | None = None) -> Prediction:
-        "Finish a prediction. Where `marks` disagree, the parent's own wins."
+        "Finish a prediction. Where interventions disagree, the parent's own wins."
         raise NotImplementedError
 
     def forward(
@@ -77,6 +78,7 @@ class ConceptModel(nn.Module):
     ) -> Prediction:
         if features.ndim != 2 or features.shape[1] != self.n_features:
             raise ValueError(f"features must have shape (n, {self.n_features}), not {tuple(features.shape)}.")
+        features = features.to(self.rules.siblings.dtype)  # the buffers have the weights' precision
         if interventions is not None:
             shape = (len(features), len(self.hierarchy))
             if interventions.shape not in (shape, (1, shape[1])):
@@ -85,7 +87,7 @@ class ConceptModel(nn.Module):
                     f"not {tuple(interventions.shape)}."
                 )
             interventions = interventions.to(features).expand(shape)
-            if not ((interventions == 0) | (interventions == 1) | interventions.isnan()).all():
-                raise ValueError("interventions may hold only 1 (present), 0 (absent) and NaN (leave alone).")
+            check_values(interventions, "interventions")
             self.rules.check(interventions)
-        return self.decide(self.encode(features), interventions)
+        with without_autocast(features):
+            return self.decide(self.encode(features), interventions)

@@ -6,20 +6,20 @@
 __all__ = ['SHARPNESS', 'soft_maximum', 'sides_by_level', 'loop_forward', 'HiCEM', 'as_loop']
 
 # %% ../../nbs/01_hicem.ipynb #7f6457ff
+from functools import cached_property
 from itertools import pairwise
 from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from .._kernels.compiling import suits_loops
-from .._kernels.tree import fused_tree
-from .._kernels.tree_probs import wire
 from ..hierarchy import Hierarchy, Side
 from .base import ConceptModel, Prediction, label_predictor, override
 from .regularisers import drop_features, drop_sides, swap_embeddings
+from ..support.runtime import suits_loops
 
 # %% ../../nbs/01_hicem.ipynb #bb03129c
 SHARPNESS = 200
@@ -107,10 +107,9 @@ class _Link(nn.Module):
         owners = source[[side.positive for side in sides]]
         parents = owners.any(0).nonzero()[:, 0]
         slots = pad_sequence([owners[:, row].nonzero()[:, 0] for row in parents], True, padding_value=-1)
-        wiring = dict(
-            source=source, owners=owners, childless=1 - owners.amax(0)[:, None, None], parents=parents
-        )
-        wiring |= dict(slots=slots.clamp(min=0), padding=torch.where(slots < 0, -torch.inf, 0.0)[..., None])
+        childless, padding = 1 - owners.amax(0)[:, None, None], torch.where(slots < 0, -torch.inf, 0.0)
+        wiring = dict(source=source, owners=owners, childless=childless, parents=parents)
+        wiring |= dict(slots=slots.clamp(min=0), padding=padding[..., None])
         for name, tensor in wiring.items():
             self.register_buffer(name, tensor, persistent=False)
 
@@ -186,7 +185,6 @@ class HiCEM(ConceptModel):
         self._joins = [_Join(level, own) for level, own in zip(hierarchy.levels, sides, strict=True)]
         # The typed lists above are for use; these register their tensors.
         self.links, self.joins = nn.ModuleList(self._links), nn.ModuleList(self._joins)
-        self._parts = wire(hierarchy, [side for level in sides for side in level])
 
     @property
     def _learning(self) -> bool:
@@ -217,15 +215,22 @@ class HiCEM(ConceptModel):
         probs: list[Tensor] = []
         for depth, join in reversed(list(enumerate(self._joins))):
             side_probs = self._links[depth].fold_probs(probs[0], scores[depth]) if probs else scores[depth]
-            probs.insert(
-                0, override(join.probs(side_probs), None if resolved is None else resolved[join.columns])
-            )
+            given = None if resolved is None else resolved[join.columns]
+            probs.insert(0, override(join.probs(side_probs), given))
         return probs
 
-    def _decide_fused(self, top: Tensor, marks: Tensor | None) -> Prediction:
+    @cached_property
+    def _parts(self) -> list[Any]:
+        from hicem._kernels.tree_probs import wire
+
+        return wire(self.hierarchy, [side for level in sides_by_level(self.hierarchy) for side in level])
+
+    def _decide_fused(self, top: Tensor, interventions: Tensor | None) -> Prediction:
+        from hicem._kernels.tree import fused_tree
+
         parameters = [self.scorer.weight, self.scorer.bias, self.generators.bias]
         parameters += [link.bias for link in self._links] + [link.weight for link in self._links]
-        probs, embeddings = fused_tree(self._parts, top, marks, SHARPNESS, parameters)
+        probs, embeddings = fused_tree(self._parts, top, interventions, SHARPNESS, parameters)
         return Prediction(self.head(embeddings.flatten(1)), probs, embeddings)
 
     def decide(self, encoded: list[Tensor], marks: Tensor | None = None) -> Prediction:
@@ -243,7 +248,7 @@ class HiCEM(ConceptModel):
 
 # %% ../../nbs/01_hicem.ipynb #3516f09a
 def as_loop(model: HiCEM, features: Tensor, marks: Tensor) -> Prediction:
-    "What `model` predicts, computed by `loop_forward`."
+    "What `model` predicts under the interventions `marks`, computed by `loop_forward`."
     weights = [*model.generators.weight.split(model.embedding_size)]
     biases = [*model.generators.bias.split(model.embedding_size)]
     for link in model._links:
@@ -251,6 +256,5 @@ def as_loop(model: HiCEM, features: Tensor, marks: Tensor) -> Prediction:
         biases += link.bias.squeeze(2).unbind()
     sides = [side for level in sides_by_level(model.hierarchy) for side in level]
     generators = dict(zip(sides, zip(weights, biases, strict=True), strict=True))
-    return loop_forward(
-        generators, model.scorer, model.head, model.hierarchy, features, model.rules.resolve(marks)
-    )
+    resolved = model.rules.resolve(marks)
+    return loop_forward(generators, model.scorer, model.head, model.hierarchy, features, resolved)

@@ -5,16 +5,8 @@ from copy import deepcopy
 import torch
 from harness import Result, median_seconds, milliseconds, peak_megabytes, resident_megabytes
 
-from hicem.splitting.sae import (
-    COMPILED,
-    Dictionary,
-    Objective,
-    dense_backward,
-    finish_step,
-    sae_optimiser,
-    standardise_rows,
-    tuned_backward,
-)
+from hicem.splitting.sae import Dictionary, dense_backward, finish_step, sae_optimiser, standardise_rows
+from hicem.splitting.sae_steps import COMPILED, Objective, tuned_backward
 
 ROWS, WIDTH, DICT_SIZE, OBJECTIVE = 5000, 16, 12288, Objective()
 SETTLING_STEPS = 30  # features die after 5, so by now the auxiliary loss is at work

@@ -11,15 +11,9 @@ import torch
 from harness import Result, median_seconds, milliseconds
 from sklearn.metrics import silhouette_score
 
-from hicem.splitting.turtle import (
-    Turtle,
-    draw_batches,
-    fit_plain,
-    fit_tuned,
-    silhouettes,
-    soft_labels,
-    stack_views,
-)
+from hicem.splitting.silhouette import silhouettes
+from hicem.splitting.turtle import Turtle, draw_batches, fit_plain
+from hicem.splitting.turtle_steps import fit_tuned, soft_labels, stack_views
 from hicem.support.runtime import seeded
 
 ROWS, WIDTH, COUNTS, ITERATIONS = 5000, 16, range(2, 51), 3
