@@ -57,10 +57,9 @@ class Explanation:
     def _repr_html_(self) -> str:
         (title, rows, advice), totals = _wording(self), self.concepts["total"]
         bars = [*(50 * totals / (totals.abs().max() or 1)).round(1), 0, 0]
-        template = Environment(loader=PackageLoader("hicem.explain"), autoescape=True).get_template(
-            "explanation.html"
-        )
-        return template.render(title=title, header=_HEADER, rows=zip(rows, bars, strict=True), advice=advice)
+        templates = Environment(loader=PackageLoader("hicem.explain"), autoescape=True)
+        page = templates.get_template("explanation.html")
+        return page.render(title=title, header=_HEADER, rows=zip(rows, bars, strict=True), advice=advice)
 
 # %% ../../nbs/api/explain/explanation.ipynb #7470cb3a
 def _wording(explanation: Explanation) -> tuple[str, list[tuple[str, ...]], str]:
