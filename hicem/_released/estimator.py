@@ -12,7 +12,7 @@ from ..models.hicem import HiCEM
 
 # %% ../../nbs/released/estimator.ipynb #d4e2884b
 class TrainingHiCEM(HiCEM):
-    __init__ = partialmethod(HiCEM.__init__, side_dropout=True)  # type: ignore[assignment]
+    __init__ = partialmethod(HiCEM.__init__, side_dropout=True)
 
 
 class DropoutHiCEM(TrainingHiCEM):
