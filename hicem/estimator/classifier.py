@@ -106,9 +106,8 @@ class HiCEMClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         "Each concept's probability, in a column named by its path."
         batches = self._fitted().predictions(read_features(self, X), X)
         probs = torch.cat([batch.concept_probs for batch in batches]).float().numpy()
-        return pd.DataFrame(
-            probs, X.index if isinstance(X, pd.DataFrame) else None, list(self.hierarchy_.paths)
-        )
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(probs, index, list(self.hierarchy_.paths))
 
     def explain(
         self,
@@ -118,11 +117,8 @@ class HiCEMClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         label: Any = None,  # the class to explain; by default, the predicted one
     ) -> Explanation:
         "The concept tree for one example, each concept's part in the logit, and what to check next."
-        state = self._fitted()
-        scaled, given = (
-            state.scaling(read_features(self, one_row(x))),
-            state.interventions(interventions, x, 1),
-        )
+        state, features = self._fitted(), read_features(self, one_row(x))
+        scaled, given = state.scaling(features), state.interventions(interventions, x, 1)
         return explain_example(state.trained_network(), scaled, given, self.classes_.tolist(), label)
 
     def intervention_curves(

@@ -34,9 +34,8 @@ def _trainer(settings: Mapping[str, Any], features: torch.Tensor, targets: Array
 def _with_network(state: State, trainer: Trainer) -> State:
     network = fit_hicem(trainer, state.tree, cem_accuracy=state.accuracies[1])
     accuracies = np.append(state.accuracies[:2], trainer.accuracy(network))
-    return replace(
-        state, network=frozen_network(network.hierarchy, network.state_dict()), accuracies=accuracies
-    )
+    frozen = frozen_network(network.hierarchy, network.state_dict())
+    return replace(state, network=frozen, accuracies=accuracies)
 
 # %% ../../nbs/api/estimator/learning.ipynb #1d992ed5
 def fit_state(
@@ -47,15 +46,11 @@ def fit_state(
     labels: Array,  # (examples, provided concepts)
 ) -> State:
     "Everything that `fit` learns."
-    scaling, seed = (
-        fit_scaling(features),
-        int(check_random_state(settings["random_state"]).randint(2**31 - 1)),
-    )
+    scaling = fit_scaling(features)
+    seed = int(check_random_state(settings["random_state"]).randint(2**31 - 1))
     trainer = _trainer(settings, scaling(features).float(), targets, seed)
-    cem, depth = (
-        trainer.fit(CEM, hierarchy, labels),
-        settings["depth"] if settings["hierarchy"] is None else 0,
-    )
+    cem = trainer.fit(CEM, hierarchy, labels)
+    depth = settings["depth"] if settings["hierarchy"] is None else 0
     splitting = {name: settings[name] for name in ("sides", "method", "max_children")}
     tree = grow_tree(trainer, cem, labels, depth, **splitting)
     accuracies = np.array([trainer.commonest_share(), trainer.accuracy(cem), np.nan])

@@ -52,9 +52,9 @@ def check_settings(settings: Mapping[str, Any]) -> None:
 def _described(method: Any) -> str:
     if isinstance(method, str):
         return method
-    return (
-        " ".join(repr(method).split()) if hasattr(method, "get_params") else f"{type(method).__name__}(...)"
-    )
+    if hasattr(method, "get_params"):
+        return " ".join(repr(method).split())
+    return f"{type(method).__name__}(...)"  # its repr may hold an address
 
 
 def settings_to_json(settings: Mapping[str, Any]) -> dict[str, Any]:
