@@ -28,17 +28,10 @@ def read_cryptomatte(path: Path, layer: str) -> Cryptomatte:
     try:
         with OpenEXR.File(str(path), separate_channels=True) as file:
             header, channels = file.header(), file.channels()
-            (key,) = (
-                k
-                for k, v in header.items()
-                if k.startswith("cryptomatte/") and k.endswith("/name") and v.endswith(layer)
-            )
+            names = [key for key in header if key.startswith("cryptomatte/") and key.endswith("/name")]
+            (key,) = (key for key in names if header[key].endswith(layer))
             manifest = json.loads(header[key.removesuffix("name") + "manifest"])
-            by_suffix = {
-                name.rpartition(layer)[2].lower(): channel.pixels
-                for name, channel in channels.items()
-                if layer in name
-            }
+            by_suffix = {k.rpartition(layer)[2].lower(): v.pixels for k, v in channels.items() if layer in k}
             ranks = np.stack([by_suffix["00.r"], by_suffix["00.b"]]).view(np.uint32)
     except (RuntimeError, ValueError, KeyError) as error:
         raise ValueError(f"Cannot read the {layer} masks in {path}. Restore that file.") from error

@@ -29,9 +29,8 @@ class ExampleFiles(NamedTuple):
 
 def example_files(folder: Path, split: str, index: int) -> ExampleFiles:
     "Where an example is kept."
-    return ExampleFiles(
-        *(folder / split / f"{index:06}{ending}" for ending in (".png", ".mask.png", ".json"))
-    )
+    stem = folder / split / f"{index:06}"
+    return ExampleFiles(*map(stem.with_suffix, (".png", ".mask.png", ".json")))
 
 # %% ../../nbs/api/kitchens/folder.ipynb #b8e1f3de
 EDITION = 1
@@ -64,9 +63,10 @@ def claim(folder: Path, wanted: Manifest) -> None:
         fields = asdict(wanted)
         if (folder / MANIFEST).exists():
             stored = asdict(load_manifest(folder))
-            if differ := [
+            differ = [
                 f"{k} {stored[k]}, not {v}" for k, v in fields.items() if k != "counts" and stored[k] != v
-            ]:
+            ]
+            if differ:
                 raise ValueError(
                     f"{folder} was rendered with {'; '.join(differ)}. Use those settings, or another folder."
                 )

@@ -67,9 +67,8 @@ def arrange(
     "Those of `models` for which there is room. Ingredients have the first claim, then distractors."
     items: list[Item] = []
     taken: list[Array] = []
-    for name, variant in sorted(
-        models, key=lambda m: (m[0] == DISTRACTOR, -round(sizes[m[0]][m[1]][:2].prod(), 6))
-    ):
+    areas = {(name, variant): round(sizes[name][variant][:2].prod(), 6) for name, variant in models}
+    for name, variant in sorted(models, key=lambda model: (model[0] == DISTRACTOR, -areas[model])):
         if item := _find_room(name, variant, taken, surfaces, sizes, rng):
             items.append(item)
             taken.append(footprint(item, sizes))

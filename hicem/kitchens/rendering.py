@@ -95,11 +95,8 @@ def render_dataset(
         _render_on_cluster(scheduler, len(pending), shard, **paths, **counts, **settings)
         return len(pending)
     studio = Studio(size, samples, assets=assets, device=device)
-    own = studio.asset_files
-    claim(
-        folder,
-        Manifest(counts, seed, size, samples, {k: [file_digest(p)[:12] for p in v] for k, v in own.items()}),
-    )
+    digests = {name: [file_digest(path)[:12] for path in own] for name, own in studio.asset_files.items()}
+    claim(folder, Manifest(counts, seed, size, samples, digests))
     say(f"{len(pending):,} of {len(examples):,} images to render, on the {studio.device}.")
     for split, index in progress(pending, "rendering", unit="image"):
         scene, files = sample_scene(seed, split, index, studio.sizes), example_files(folder, split, index)

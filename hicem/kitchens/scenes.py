@@ -107,12 +107,9 @@ def read_scene(path: Path) -> tuple[Scene, list[int] | None]:
     fields: dict[str, Any] = load_json(path, "scene")
     visible = fields.pop("visible", None)
     try:
-        fields["light"], fields["camera"] = (
-            Light(**fields.get("light", {})),
-            Camera(**fields.get("camera", {})),
-        )
-        fields["items"] = tuple(Item(**item) for item in fields.get("items", ()))
-        return Scene(**fields), visible
+        light, camera = Light(**fields.pop("light", {})), Camera(**fields.pop("camera", {}))
+        items = tuple(Item(**item) for item in fields.pop("items", ()))
+        return Scene(**fields, items=items, light=light, camera=camera), visible
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path} is not a valid scene: {error}. Correct that field.") from error
 

@@ -12,18 +12,8 @@ from functools import partial
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from hicem.kitchens.assets.organic import (
-    DISH_FLOOR,
-    grain,
-    lumpy,
-    mottled,
-    plate,
-    put,
-    skin_positions,
-    speckled,
-    tray,
-)
-from ..materials import Material, blend
+from .organic import DISH_FLOOR, lumpy, plate, put, tray
+from ..materials import Material, blend, grain, mottled, skin_positions, speckled
 from ..meshes import Mesh, Model, ball, box, lathe, place, spline, squared, warp
 from ...support.storage import Array
 
@@ -50,12 +40,10 @@ def _egg_box(colour: str, opening: float, eggs: int, *shell_colours: str) -> Mod
     pulp, shells = Material(colour, 0.95), _shells(*shell_colours)
     rim = [(0.88, 0.012), (0.95, 0.033), (1, 0.034), (1, 0.037), (0.93, 0.037), (0.86, 0.014), (0, 0.014)]
     model = squared(lathe(rim, pulp, 48), 7, 0.076, 0.052)
-    cup = lathe(
-        [(0, 0), (0.013, 0), (0.021, 0.02), (0.0245, 0.036), (0.023, 0.036), (0.018, 0.016)], pulp, 16
-    )
+    cup = [(0, 0), (0.013, 0), (0.021, 0.02), (0.0245, 0.036), (0.023, 0.036), (0.018, 0.016)]
     for index in range(6):
         x, y = 0.046 * (index % 3 - 1), 0.047 * (0.5 - index // 3)
-        model += place(cup, at=(x, y, 0))
+        model += place(lathe(cup, pulp, 16), at=(x, y, 0))
         if index < eggs:
             model += place(_egg(shells[index % len(shells)]), at=(x, y, 0.042), turn=(6, 0, 100 * index))
     for x in -0.023, 0.023:
@@ -67,20 +55,9 @@ def _egg_box(colour: str, opening: float, eggs: int, *shell_colours: str) -> Mod
 
 
 def _egg_bowl() -> Model:
-    outline = [
-        (0, 0),
-        (45, 0),
-        (62, 12),
-        (72, 30),
-        (76, 46),
-        (74, 48),
-        (72, 46),
-        (68, 30),
-        (58, 13),
-        (43, 5),
-        (0, 5),
-    ]
-    model = lathe(np.array(outline) / 1000, Material("#5f86a8", 0.15), 40)
+    outside = [(0, 0), (45, 0), (62, 12), (72, 30), (76, 46), (74, 48)]
+    inside = [(72, 46), (68, 30), (58, 13), (43, 5), (0, 5)]
+    model = lathe(np.array(outside + inside) / 1000, Material("#5f86a8", 0.15), 40)
     shells = _shells("#d39a68", "#efe4d2", "#c4854f")
     for index in range(5):
         egg = place(_egg(shells[index % 3]), at=(0.042, 0, 0.035), turn=(42, 20, 0))
@@ -116,23 +93,12 @@ def _bacon() -> Model:
 
 def _steak(seed: int) -> Model:
     across, along = skin_positions()
-    lean = mottled("#7e1a20", "#ac3236", 3, seed)
-    lean = blend(
-        lean, "#e8bcb0", (1 - 7 * np.abs(grain((4, 8), seed + 1))) * (0.45 + 0.3 * grain(9, seed + 2))
-    )
+    marbling = (1 - 7 * np.abs(grain((4, 8), seed + 1))) * (0.45 + 0.3 * grain(9, seed + 2))
+    lean = blend(mottled("#7e1a20", "#ac3236", 3, seed), "#e8bcb0", marbling)
     edge = np.hypot(across - 0.5, along - 0.44) + 0.012 * grain(5, seed + 3)
     flesh = Material(blend(lean, "#f0dec4", (edge - 0.385) * 45), 0.42, relief=0.0002 * grain((1, 2), seed))
-    outline = [
-        (0, 0),
-        (0.94, 0),
-        (1, 0.007),
-        (1, 0.015),
-        (0.95, 0.021),
-        (0.8, 0.023),
-        (0.4, 0.024),
-        (0, 0.024),
-    ]
-    disc = lathe(outline, flesh, 48)[0].points
+    side = [(0, 0), (0.94, 0), (1, 0.007), (1, 0.015), (0.95, 0.021)]
+    disc = lathe([*side, (0.8, 0.023), (0.4, 0.024), (0, 0.024)], flesh, 48)[0].points
     x, y, z = np.moveaxis(disc, -1, 0)
     points = np.stack([0.085 * x, 0.043 * y * (1 + 0.28 * x) - 0.014 * x**2, z], -1)
     return lumpy([Mesh(points, flesh, _from_above(disc, 0.024))], 0.001, 0.05, seed)
@@ -163,9 +129,8 @@ def _strands(length: float, width: float, height: float, power: float, tangle: f
         x = np.cos(arc) * (span * length / 2 + thickness * np.cos(ring))
         y = side * width / 2 + thickness * np.sin(ring) + 0.003 * np.sin(14 * arc + 3 * turn + tangle * phase)
         z = np.sin(arc) * (span * height + thickness * np.cos(ring) + 0.002 * np.sin(17 * arc + phase))
-        model.append(
-            Mesh(np.stack([x, y, z], -1), flesh, np.stack([ring / 20 + phase, arc / np.pi + phase], -1))
-        )
+        uv = np.stack([ring / 20 + phase, arc / np.pi + phase], -1)
+        model.append(Mesh(np.stack([x, y, z], -1), flesh, uv))
     return model
 
 
@@ -186,10 +151,8 @@ def _holed(face: Mesh, seed: int) -> Mesh:
     border = np.concatenate([points[0], points[-1], points[:, 0], points[:, -1]])
     for centre in random.permutation(points[7:-7, 7:-7].reshape(-1, 3))[:20]:
         room = np.linalg.norm(border - centre, axis=1).min()
-        radius, distance = (
-            min(random.uniform(0.006, 0.013), 0.6 * room),
-            np.linalg.norm(points - centre, axis=-1),
-        )
+        radius = min(random.uniform(0.006, 0.013), 0.6 * room)
+        distance = np.linalg.norm(points - centre, axis=-1)
         if not depth[distance < radius + 0.004].any():
             depth += 0.75 * np.sqrt(np.clip(radius**2 - distance**2, 0, None))
     shade = np.stack([np.full_like(depth, 0.5), 0.05 + 90 * depth], -1)

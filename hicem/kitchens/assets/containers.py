@@ -8,23 +8,25 @@ __all__ = ['MODELS']
 # %% ../../../nbs/api/kitchens/assets/containers.ipynb #d2810fa8
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from . import labels
-from .labels import Label, bowl, front, loose
+from .labels import Label, berries, bowl, cow, maple, olives, sunflower, tomatoes
 from .packaging import cap, carton, disc, sleeve
 from ..materials import Material, blend, noise
 from ..meshes import Model, ball, box, lathe, place, spline, squared, tube, warp
 
 # %% ../../../nbs/api/kitchens/assets/containers.ipynb #1f1c0d17
+_STEEL = Material("#d0d0cc", 0.32, 0.85)
+
+
 def _bottle(radius: float, shoulder: float, neck: float, height: float, deep: str, thin: str) -> Model:
     "A straight body up to `shoulder`, which narrows smoothly to the radius `neck`."
     step = np.linspace(0, 1, 14)
-    curve = np.c_[
-        neck + (radius - neck) * (1 + np.cos(np.pi * np.clip(1.35 * step, 0, 1))) / 2,
-        shoulder + (height - shoulder) * step,
-    ]
+    radii = neck + (radius - neck) * (1 + np.cos(np.pi * np.clip(1.35 * step, 0, 1))) / 2
+    curve = np.c_[radii, shoulder + (height - shoulder) * step]
     body = np.c_[np.full(8, radius), np.linspace(0.007, shoulder - 0.002, 8)]
     outline = np.r_[[(0, 0), (radius - 0.006, 0), (radius - 0.002, 0.002)], body, curve]
     light = np.linspace(0.95, 0, 64)[:, None] + 0.15 * noise((20, 1.5), 0, 64)
@@ -32,20 +34,17 @@ def _bottle(radius: float, shoulder: float, neck: float, height: float, deep: st
 
 # %% ../../../nbs/api/kitchens/assets/containers.ipynb #544e3fa5
 def _milk_carton() -> Model:
-    label = Label("MILK", "Cowslip Lea", "whole · 1 litre", labels.cow, "#f8f8f8", "#1c58b8")
+    label = Label("MILK", "Cowslip Lea", "whole · 1 litre", cow, "#f8f8f8", "#1c58b8")
     white, blue = Material("#f8f8f8", 0.4), Material(label.band, 0.4)
-
-    roof = warp(
-        box((0.075, 0.075, 0.034), white, 0.0005, front=blue, back=blue),
-        lambda p: p * (1 - p[..., 2:] / 0.035 * np.array([0, 1, 0])),
-    )
+    roof = box((0.075, 0.075, 0.034), white, 0.0005, front=blue, back=blue)
+    roof = warp(roof, lambda p: p * (1 - p[..., 2:] / 0.035 * np.array([0, 1, 0])))
     ridge = place(box((0.075, 0.003, 0.016), blue), at=(0, 0, 0.21))
     spout = place(cap(0.013, 0, 0.012, white), (0, -0.019, 0.195), (43, 0, 0))
     return carton(label, (0.075, 0.075, 0.18))[:4] + place(roof, at=(0, 0, 0.179)) + ridge + spout
 
 
 def _milk_jug() -> Model:
-    label = Label("MILK", "Dapple Dale", "semi-skimmed · 2 litres", labels.cow, "#f4f8fc", "#2068c4")
+    label = Label("MILK", "Dapple Dale", "semi-skimmed · 2 litres", cow, "#f4f8fc", "#2068c4")
     plastic = Material("#f4f4ec", 0.3)
     body = [replace(mesh, material=plastic) for mesh in _bottle(0.056, 0.13, 0.02, 0.225, "white", "white")]
     body = squared(body + sleeve(label, [(0.0566, 0.03), (0.0566, 0.115)], 4), 4, y=0.8)
@@ -54,7 +53,7 @@ def _milk_jug() -> Model:
 
 
 def _milk_bottle() -> Model:
-    label = Label("MILK", "Dapple Dale", "1 litre", labels.cow, "#fcfcf8", "#3080d0")
+    label = Label("MILK", "Dapple Dale", "1 litre", cow, "#fcfcf8", "#3080d0")
     bottle = _bottle(0.044, 0.125, 0.023, 0.22, "#f8f6ec", "#f0f4f0")
     lid = cap(0.026, 0.212, 0.226, Material("#2868c8", 0.3, 0.5))
     return bottle + sleeve(label, [(0.0445, 0.035), (0.0445, 0.115)]) + lid
@@ -63,42 +62,40 @@ def _milk_bottle() -> Model:
 def _pot(label: Label, radius: float, height: float) -> Model:
     rim = [(radius, height - 0.007), (radius + 0.004, height - 0.006), (radius + 0.004, height)]
     rim += [(radius, height + 0.001), (radius - 0.001, height - 0.002)]
-    lid = np.pad(front(label, 1, 1), ((36, 36), (36, 36), (0, 0)), mode="edge")
+    lid = np.pad(labels.front(label, 1, 1), ((36, 36), (36, 36), (0, 0)), mode="edge")
     pot = sleeve(label, [(0.8 * radius, 0), (radius, height - 0.005)])
     return pot + lathe(rim, Material(label.band, 0.3), 48) + disc(radius, height - 0.001, Material(lid, 0.3))
 
 
 def _yoghurt_pot() -> Model:
-    label = Label("YOGHURT", "Bramble Byre", "strawberry · 750 g", labels.berries, "#fce4ec", "#e04888")
+    label = Label("YOGHURT", "Bramble Byre", "strawberry · 750 g", berries, "#fce4ec", "#e04888")
     return _pot(label, 0.056, 0.12)
 
 
 def _yoghurt_pail() -> Model:
-    label = Label("YOGHURT", "Kalithra", "Greek style · 1 kg", labels.berries, "#faf6fa", "#b03890")
+    label = Label("YOGHURT", "Kalithra", "Greek style · 1 kg", berries, "#faf6fa", "#b03890")
     angle = np.linspace(0, np.pi, 20)
     handle = np.c_[0.066 * np.cos(angle), -0.064 * np.sin(angle), 0.098 - 0.04 * np.sin(angle)]
     return _pot(label, 0.065, 0.105) + tube(handle, 0.0028, Material("#f8f8f8", 0.3), 6)
 
 
 def _yoghurt_pack() -> Model:
-    label = Label("YOGHURT", "Bramble Byre", "125 g", labels.berries, "#f490b4", "#fcf8f8", "#b82060")
+    label = Label("YOGHURT", "Bramble Byre", "125 g", berries, "#f490b4", "#fcf8f8", "#b82060")
     pot = sleeve(label, [(0.025, 0), (0.03, 0.062)])
-    lid = box((0.067, 0.067, 0.002), Material("#fcf8f8"), top=Material(front(label, 1, 1), 0.3))
+    lid = box((0.067, 0.067, 0.002), Material("#fcf8f8"), top=Material(labels.front(label, 1, 1), 0.3))
     pot += place(lid, at=(0, 0, 0.062))
     return [mesh for x in (-0.034, 0.034) for y in (-0.034, 0.034) for mesh in place(pot, at=(x, y, 0))]
 
 # %% ../../../nbs/api/kitchens/assets/containers.ipynb #4a8163a4
 def _olive_oil() -> Model:
-    label = Label("OLIVE OIL", "Monte Sarvo", "extra virgin · 750 ml", labels.olives, "#ece4b0", "#3c5414")
+    label = Label("OLIVE OIL", "Monte Sarvo", "extra virgin · 750 ml", olives, "#ece4b0", "#3c5414")
     bottle = _bottle(0.034, 0.175, 0.013, 0.255, "#242c04", "#647410")
     body = squared(bottle + sleeve(label, [(0.0345, 0.04), (0.0345, 0.135)], 4), 3.5)
     return body + cap(0.0165, 0.238, 0.27, Material("#c8a438", 0.3, 0.8))
 
 
 def _sunflower_oil() -> Model:
-    label = Label(
-        "OIL", "Helia Fields", "sunflower · 1 litre", labels.sunflower, "#348434", "#fcf0b0", "#246024"
-    )
+    label = Label("OIL", "Helia Fields", "sunflower · 1 litre", sunflower, "#348434", "#fcf0b0", "#246024")
     (bottle,) = _bottle(0.041, 0.17, 0.014, 0.25, "#b88c04", "#e8d060")
     heights = np.linspace(0.008, 0.172, 66)
     ribs = np.c_[0.0422 + 0.0011 * np.cos(2 * np.pi * heights / 0.0125), heights]
@@ -108,15 +105,15 @@ def _sunflower_oil() -> Model:
 
 
 def _oil_with_pourer() -> Model:
-    label = Label("OLIVE OIL", "Casa Tervi", "500 ml", labels.olives, "#f4f0d8", "#546818")
+    label = Label("OLIVE OIL", "Casa Tervi", "500 ml", olives, "#f4f0d8", "#546818")
     bottle = _bottle(0.04, 0.11, 0.012, 0.215, "#645c04", "#bca820")
-    spout = tube(spline([(0, 0, 0.22), (0, 0, 0.245), (0.014, 0, 0.268)], 8), (0.005, 0.0025), _steel())
+    spout = tube(spline([(0, 0, 0.22), (0, 0, 0.245), (0.014, 0, 0.268)], 8), (0.005, 0.0025), _STEEL)
     stopper = cap(0.013, 0.212, 0.225, Material("#202020"))
     return bottle + sleeve(label, [(0.0405, 0.03), (0.0405, 0.09)]) + stopper + spout
 
 # %% ../../../nbs/api/kitchens/assets/containers.ipynb #4f3f5cd3
 def _maple_syrup() -> Model:
-    label = Label("SYRUP", "Tamarack Hollow", "pure maple · 500 ml", labels.maple, "#f4e0b0", "#70280c")
+    label = Label("SYRUP", "Tamarack Hollow", "pure maple · 500 ml", maple, "#f4e0b0", "#70280c")
     bottle = _bottle(0.048, 0.105, 0.015, 0.18, "#481402", "#b0500a")
     flask = squared(bottle + sleeve(label, [(0.0486, 0.025), (0.0486, 0.088)], 4), 3, y=0.62)
     loop = spline([(0.01, 0, 0.163), (0.032, 0, 0.165), (0.041, 0, 0.148), (0.032, 0, 0.127)], 12)
@@ -125,7 +122,7 @@ def _maple_syrup() -> Model:
 
 
 def _squeezy_syrup() -> Model:
-    label = Label("SYRUP", "Amberlode", "golden · 680 g", labels.maple, "#fcd878", "#8c3408")
+    label = Label("SYRUP", "Amberlode", "golden · 680 g", maple, "#fcd878", "#8c3408")
     red = Material("#c02c14", 0.3)
     bottle = _bottle(0.046, 0.085, 0.018, 0.16, "#8c3804", "#dc8010")
     body = squared(bottle + sleeve(label, [(0.0465, 0.022), (0.0465, 0.078)]), 2.4, y=0.72)
@@ -134,29 +131,23 @@ def _squeezy_syrup() -> Model:
 
 
 def _syrup_jug() -> Model:
-    label = Label("SYRUP", "Amberlode", "dark · 450 g", labels.maple, "#f0c870", "#58200c")
+    label = Label("SYRUP", "Amberlode", "dark · 450 g", maple, "#f0c870", "#58200c")
     jug = _bottle(0.043, 0.07, 0.025, 0.135, "#381002", "#a4480a")
-    steel = _steel()
     grip = spline([(0.022, 0, 0.14), (0.055, 0, 0.135), (0.068, 0, 0.1), (0.064, 0, 0.06)], 12)
-    lip = tube([(-0.01, 0, 0.14), (-0.04, 0, 0.146)], (0.01, 0.004), steel)
-    top = cap(0.027, 0.128, 0.148, steel) + lip + tube(grip, (0.007, 0.005), Material("#b82814", 0.3))
+    lip = tube([(-0.01, 0, 0.14), (-0.04, 0, 0.146)], (0.01, 0.004), _STEEL)
+    top = cap(0.027, 0.128, 0.148, _STEEL) + lip + tube(grip, (0.007, 0.005), Material("#b82814", 0.3))
     return jug + sleeve(label, [(0.0435, 0.016), (0.0435, 0.062)]) + top
 
 # %% ../../../nbs/api/kitchens/assets/containers.ipynb #b51f27c8
-def _steel() -> Material:
-    return Material("#d0d0cc", 0.32, 0.85)
-
-
 def _tin(label: Label, radius: float, height: float, *, is_open: bool = False) -> Model:
-    steel = _steel()
     bead = np.array([(-0.001, 0), (0.001, 0.0005), (0.001, 0.003), (-0.001, 0.004), (-0.002, 0.003)])
     wall = [(radius - 0.002, height - 0.001), (radius - 0.002, height - 0.015)]
     outline = np.r_[bead[:4] + np.array([radius, 0]), bead + np.array([radius, height - 0.004]), wall]
-    tin = lathe(outline, steel, 48) + sleeve(label, [(radius + 4e-4, 0.004), (radius + 4e-4, height - 0.004)])
+    tin = lathe(outline, _STEEL, 48) + sleeve(label, [(radius + 4e-4, z) for z in (0.004, height - 0.004)])
     across, angle = np.linspace(radius - 0.002, 0, 24), np.linspace(0, 2 * np.pi, 17)
-    lid = lathe(np.c_[across, 0.0005 * np.cos(700 * across) * (across > radius / 2)], steel)
+    lid = lathe(np.c_[across, 0.0005 * np.cos(700 * across) * (across > radius / 2)], _STEEL)
     ring = np.c_[0.009 * np.cos(angle), 0.012 * np.sin(angle) - 0.45 * radius, 0.0015 + 0 * angle]
-    lid += tube(ring, 0.0018, steel, 6)
+    lid += tube(ring, 0.0018, _STEEL, 6)
     if not is_open:
         return tin + place(lid, at=(0, 0, height - 0.004))
     pulp = Material(blend("#a01408", "#dc3818", 0.5 + 0.4 * noise(3, 0, 64)), 0.2)
@@ -168,54 +159,35 @@ def _tin(label: Label, radius: float, height: float, *, is_open: bool = False) -
     return tin + disc(radius - 0.002, height - 0.01, pulp) + raised
 
 
-def _large_tin() -> Model:
-    label = Label(
-        "TOMATOES", "Rossella Vale", "plum · 800 g", labels.tomatoes, "#981410", "#fcf0d0", "#a01410"
-    )
-    return _tin(label, 0.05, 0.118)
-
-
-def _two_tins() -> Model:
-    label = Label(
-        "TOMATOES", "Orto Belmiro", "chopped · 400 g", labels.tomatoes, "#b01810", "#f0d078", "#1c5428"
-    )
+def _two_tins(label: Label) -> Model:
     tin = _tin(label, 0.037, 0.11)
     return place(tin, at=(-0.039, 0, 0)) + place(tin, (0.039, 0.012, 0), (0, 0, 50))
 
 
-def _open_tin() -> Model:
-    label = Label("TOMATOES", "Orto Belmiro", "chopped · 600 g", labels.tomatoes, "#f8e8c8", "#c81c14")
-    return _tin(label, 0.044, 0.112, is_open=True)
+_PLUM = Label("TOMATOES", "Rossella Vale", "plum · 800 g", tomatoes, "#981410", "#fcf0d0", "#a01410")
+_CHOPPED = Label("TOMATOES", "Orto Belmiro", "chopped · 400 g", tomatoes, "#b01810", "#f0d078", "#1c5428")
+_OPENED = Label("TOMATOES", "Orto Belmiro", "chopped · 600 g", tomatoes, "#f8e8c8", "#c81c14")
 
 # %% ../../../nbs/api/kitchens/assets/containers.ipynb #d599650d
 def _spice_jar(food: str, colour: str) -> Model:
     label = Label(food.upper(), "Caravel Row", "90 g", bowl(food), "#1c1a18", colour, "#1c1a18")
     outline = [(0, 0), (0.026, 0), (0.029, 0.004), (0.029, 0.085), (0.028, 0.092), (0.024, 0.098)]
-    (jar,) = lathe(outline, Material(loose(food, 256, 128), 0.12))
+    (jar,) = lathe(outline, Material(labels.loose(food, 256, 128), 0.12))
     uv = np.stack(np.broadcast_arrays(np.linspace(0, 1, 33), jar.points[..., 2] / 0.106), -1)
     glass = lathe([(0.0245, 0.097), (0.024, 0.104)], Material("#b8bcb4", 0.08))
     lid = cap(0.028, 0.102, 0.124, Material("#1c1a18", 0.35)) + disc(0.017, 0.1243, Material(colour))
     return [replace(jar, uv=uv), *glass, *lid, *sleeve(label, [(0.0295, 0.022), (0.0295, 0.062)])]
 
 
-def _paprika() -> Model:
-    return _spice_jar("paprika", "#e8582c")
-
-
-def _turmeric() -> Model:
-    return _spice_jar("turmeric", "#f4b020")
-
-
-def _herbs() -> Model:
-    return _spice_jar("herbs", "#94b850")
+_SPICES = {"paprika": "#e8582c", "turmeric": "#f4b020", "herbs": "#94b850"}
 
 
 def _pepper_mill() -> Model:
     wood = Material(blend("#2c160c", "#60341a", 0.5 + 0.3 * noise((16, 0.8), 0, 128)), 0.25)
     body = [(0.03, 0), (0.031, 0.012), (0.026, 0.028), (0.019, 0.07), (0.024, 0.108), (0.027, 0.12)]
     head = [(0.018, 0.124), (0.018, 0.132), (0.028, 0.15), (0.022, 0.17), (0, 0.177)]
-    collar = lathe([(0.027, 0.118), (0.0278, 0.121), (0.026, 0.125), (0.016, 0.126)], steel := _steel())
-    nut = place(ball(0.007, steel, 12), at=(0, 0, 0.181))
+    collar = lathe([(0.027, 0.118), (0.0278, 0.121), (0.026, 0.125), (0.016, 0.126)], _STEEL)
+    nut = place(ball(0.007, _STEEL, 12), at=(0, 0, 0.181))
     return lathe(spline(body), wood) + lathe(spline(head, 16), wood) + collar + nut
 
 # %% ../../../nbs/api/kitchens/assets/containers.ipynb #64465eef
@@ -224,6 +196,10 @@ MODELS: dict[str, tuple[Callable[[], Model], ...]] = {
     "Yoghurt": (_yoghurt_pot, _yoghurt_pail, _yoghurt_pack),
     "Oil": (_olive_oil, _sunflower_oil, _oil_with_pourer),
     "Syrup": (_maple_syrup, _squeezy_syrup, _syrup_jug),
-    "Tin Tomatoes": (_large_tin, _two_tins, _open_tin),
-    "Spice": (_paprika, _turmeric, _herbs, _pepper_mill),
+    "Tin Tomatoes": (
+        partial(_tin, _PLUM, 0.05, 0.118),
+        partial(_two_tins, _CHOPPED),
+        partial(_tin, _OPENED, 0.044, 0.112, is_open=True),
+    ),
+    "Spice": (*(partial(_spice_jar, *spice) for spice in _SPICES.items()), _pepper_mill),
 }

@@ -9,7 +9,7 @@ __all__ = ['Span', 'WORKTOP_HEIGHT', 'projected', 'sheet', 'block', 'Style', 'ca
 # %% ../../../nbs/api/kitchens/assets/fittings.ipynb #a29257c5
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -43,6 +43,10 @@ def block(x: Span, y: Span, z: Span, material: Material, rounding: float = 0.003
     return projected(place(box(size, material, rounding, divisions=1), (sum(x) / 2, sum(y) / 2, z[0])))
 
 # %% ../../../nbs/api/kitchens/assets/fittings.ipynb #405d7584
+def _inset(span: Span, margin: float) -> Span:
+    return span[0] + margin, span[1] - margin
+
+
 def _disc(radius: float, height: float, material: Material) -> Model:
     return lathe([(radius, 0), (radius, 0.8 * height), (0.9 * radius, height), (0, height)], material, 16)
 
@@ -50,7 +54,7 @@ def _disc(radius: float, height: float, material: Material) -> Model:
 def _rail(x: Span, y: float, z: float, material: Material) -> Model:
     "A bar held 3 cm in front of the plane `y`."
     model = tube([(x[0], y - 0.03, z), (x[1], y - 0.03, z)], 0.006, material, 8)
-    for post in (x[0] + 0.012, x[1] - 0.012):
+    for post in _inset(x, 0.012):
         model += tube([(post, y, z), (post, y - 0.03, z)], 0.005, material, 6)
     return model
 
@@ -71,13 +75,9 @@ def _rings(x: Span, y: Span, steps: Sequence[tuple[float, float, float]], materi
     angle = np.pi / 2 * (quarter + np.tile(np.linspace(0, 1, 4), 4))
     signs = np.array([(1, 1), (-1, 1), (-1, -1), (1, -1)])[quarter]
     centre, half = np.mean([x, y], axis=1), np.ptp([x, y], axis=1) / 2
-    rows = []
+    outward, rows = np.c_[np.cos(angle), np.sin(angle)], []
     for inset, radius, height in steps:
-        ring = (
-            centre
-            + signs * np.maximum(half - inset - radius, 0)
-            + radius * np.c_[np.cos(angle), np.sin(angle)]
-        )
+        ring = centre + signs * np.maximum(half - inset - radius, 0) + radius * outward
         rows.append(np.c_[np.r_[ring, ring[:1]], np.full(17, height)])
     return [Mesh(np.stack(rows), material)]
 
@@ -98,13 +98,12 @@ def _front(x: Span, y: float, z: Span, style: Style) -> Model:
 
 
 def _oven(x: Span, y: float) -> Model:
-    left, right = x
-    model = block((left + 0.003, right - 0.003), (y - 0.02, y), (0.11, 0.855), STEEL)
-    model += sheet((left + 0.04, right - 0.04), (y - 0.021, y - 0.021), (0.3, 0.73), _GLASS)
+    model = block(_inset(x, 0.003), (y - 0.02, y), (0.11, 0.855), STEEL)
+    model += sheet(_inset(x, 0.04), (y - 0.021, y - 0.021), (0.3, 0.73), _GLASS)
     model += sheet((sum(x) / 2 - 0.06, sum(x) / 2 + 0.06), (y - 0.021, y - 0.021), (0.775, 0.82), _GLASS)
-    for knob in (left + 0.07, left + 0.15, right - 0.15, right - 0.07):
+    for knob in sorted(_inset(x, 0.07) + _inset(x, 0.15)):
         model += place(_disc(0.018, 0.022, BLACK), (knob, y - 0.02, 0.797), (90, 0, 0))
-    return model + _rail((left + 0.05, right - 0.05), y - 0.022, 0.69, STEEL)
+    return model + _rail(_inset(x, 0.05), y - 0.022, 0.69, STEEL)
 
 # %% ../../../nbs/api/kitchens/assets/fittings.ipynb #ce36186c
 def cabinets(x: Span, y: Span, units: str, style: Style) -> Model:
@@ -139,14 +138,9 @@ def worktop(x: Span, y: Span, style: Style, hole: tuple[Span, Span] | None = Non
     if hole:
         (left, right), (front, back) = hole
         pieces = [((x[0], left), y), ((right, x[1]), y), (hole[0], (y[0], front)), (hole[0], (back, y[1]))]
-    edge = [
-        (0.0, 0.0, _UNDERSIDE),
-        (-0.012, 0.006, _UNDERSIDE),
-        (-0.012, 0.006, top - 0.005),
-        (-0.008, 0.004, top),
-        (0, 0, top),
-    ]
-    (rim,) = _rings(x, y, edge, style.worktop)
+    underside = [(0.0, 0.0, _UNDERSIDE), (-0.012, 0.006, _UNDERSIDE)]
+    nose = [(-0.012, 0.006, top - 0.005), (-0.008, 0.004, top), (0, 0, top)]
+    (rim,) = _rings(x, y, underside + nose, style.worktop)
     across, deep, up = np.moveaxis(rim.points, -1, 0)
     model = [replace(rim, uv=np.stack([across + deep, up], -1))]
     for piece in pieces:
@@ -161,39 +155,32 @@ def sink(x: Span, y: Span, style: Style, material: Material = STEEL) -> Model:
     drain = place(_disc(0.04, 0.004, STEEL) + _disc(0.022, 0.005, BLACK), (sum(x) / 2, y[1] - 0.12, -0.149))
     angle = np.linspace(0, np.pi, 12)
     neck = np.c_[0 * angle, 0.075 * (np.cos(angle) - 1), 0.19 + 0.075 * np.sin(angle)]
-    tap = tube(np.r_[[(0, 0, 0)], neck, [(0, -0.15, 0.16)]], 0.011, style.metal) + _disc(
-        0.022, 0.07, style.metal
-    )
+    tap = tube(np.r_[[(0, 0, 0)], neck, [(0, -0.15, 0.16)]], 0.011, style.metal)
+    tap += _disc(0.022, 0.07, style.metal)
     tap += tube([(0, 0, 0.04), (0.04, 0, 0.045), (0.075, 0, 0.1)], [0.012, 0.008, 0.005], style.metal)
     return place(basin + drain + place(tap, (sum(x) / 2, y[1] + 0.045, 0)), (0, 0, WORKTOP_HEIGHT))
 
 # %% ../../../nbs/api/kitchens/assets/fittings.ipynb #e6268d78
+def _gas_burner() -> Model:
+    frame = [(0, 0.02, 0), (0, 0.02, 0.014), (0.008, 0.014, 0.014), (0.008, 0.014, 0)]
+    finger = [(0.092, 0, 0.005), (0.088, 0, 0.03), (0.075, 0, 0.033), (0.025, 0, 0.033)]
+    burner = _disc(0.044, 0.012, STEEL) + _disc(0.033, 0.02, BLACK)
+    burner += _rings((-0.1, 0.1), (-0.09, 0.09), frame, BLACK)
+    for angle in range(0, 360, 90):
+        burner += place(tube(finger, 0.005, BLACK, 6), turn=(0, 0, angle))
+    return burner
+
+
 def hob(x: Span, y: Span, *, gas: bool) -> Model:
     "Four burners under iron pan supports, or four rings in black glass."
+    ring = lathe([(0.082, 0.0005), (0.079, 0.0005)], CHINA)
+    ring += lathe([(0.045, 0.0005), (0.0435, 0.0005)], CHINA)
+    burner, knob = (_gas_burner(), _disc(0.016, 0.02, BLACK)) if gas else (ring, _disc(0.007, 0.001, CHINA))
     model = block(x, y, (-0.004, 0.006), STEEL if gas else _GLASS)
-    if gas:
-        burner = _disc(0.044, 0.012, STEEL) + _disc(0.033, 0.02, BLACK)
-        burner += _rings(
-            (-0.1, 0.1),
-            (-0.09, 0.09),
-            [(0, 0.02, 0), (0, 0.02, 0.014), (0.008, 0.014, 0.014), (0.008, 0.014, 0)],
-            BLACK,
-        )
-        finger = tube(
-            [(0.092, 0, 0.005), (0.088, 0, 0.03), (0.075, 0, 0.033), (0.025, 0, 0.033)], 0.005, BLACK, 6
-        )
-        burner += [mesh for angle in range(0, 360, 90) for mesh in place(finger, turn=(0, 0, angle))]
-    else:
-        burner = lathe([(0.082, 0.0005), (0.079, 0.0005)], CHINA) + lathe(
-            [(0.045, 0.0005), (0.0435, 0.0005)], CHINA
-        )
-    for across in (x[0] + 0.13, x[1] - 0.13):
-        for deep in (y[0] + 0.17, y[1] - 0.11):
-            model += place(burner, (across, deep, 0.006))
+    for across, deep in product(_inset(x, 0.13), (y[0] + 0.17, y[1] - 0.11)):
+        model += place(burner, (across, deep, 0.006))
     for across in sum(x) / 2 + np.linspace(-0.1, 0.1, 4):
-        model += place(
-            _disc(0.016, 0.02, BLACK) if gas else _disc(0.007, 0.001, CHINA), (across, y[0] + 0.04, 0.006)
-        )
+        model += place(knob, (across, y[0] + 0.04, 0.006))
     return place(model, (0, 0, WORKTOP_HEIGHT))
 
 # %% ../../../nbs/api/kitchens/assets/fittings.ipynb #fbe86327
@@ -209,7 +196,7 @@ def window(x: Span, sill: float, panes: int, frame: Material, seed: int) -> Mode
         model += block((upright - 0.02, upright + 0.02), (-0.028, 0), (sill, sill + 1), frame)
     for level, thickness in [(0, 0.04), (0.62, 0.025), (0.96, 0.04)]:
         model += block(x, (-0.025, 0), (sill + level, sill + level + thickness), frame)
-    return model + block((x[0] - 0.04, x[1] + 0.04), (-0.04, 0), (sill - 0.022, sill), frame)
+    return model + block(_inset(x, -0.04), (-0.04, 0), (sill - 0.022, sill), frame)
 
 
 def socket(x: float, z: float = 1.04) -> Model:
@@ -225,7 +212,7 @@ def socket(x: float, z: float = 1.04) -> Model:
 def shelf(x: Span, z: float, material: Material) -> Model:
     "A shallow shelf of white mugs."
     model = block(x, (-0.13, 0), (z - 0.025, z), material)
-    for index, across in enumerate(np.linspace(x[0] + 0.08, x[1] - 0.08, 3)):
+    for index, across in enumerate(np.linspace(*_inset(x, 0.08), 3)):
         model += place(mug(), (across, -0.065, z), (0, 0, -20 - 55 * index), 0.85)
     return model
 
@@ -248,10 +235,7 @@ def towel(x: float, y: float, cloth: Material) -> Model:
 def table(x: Span, y: Span, height: float, top: Material, legs: Material) -> Model:
     "A table or, with small spans, a stool."
     model = block(x, y, (height - 0.03, height), top, 0.008)
-    model += block(
-        (x[0] + 0.04, x[1] - 0.04), (y[0] + 0.04, y[1] - 0.04), (height - 0.1, height - 0.03), legs
-    )
-    for across in (x[0] + 0.055, x[1] - 0.055):
-        for deep in (y[0] + 0.055, y[1] - 0.055):
-            model += tube([(across, deep, 0), (across, deep, height - 0.03)], [0.015, 0.026], legs)
+    model += block(_inset(x, 0.04), _inset(y, 0.04), (height - 0.1, height - 0.03), legs)
+    for across, deep in product(_inset(x, 0.055), _inset(y, 0.055)):
+        model += tube([(across, deep, 0), (across, deep, height - 0.03)], [0.015, 0.026], legs)
     return model

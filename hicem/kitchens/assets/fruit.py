@@ -11,19 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from hicem.kitchens.assets.organic import (
-    grain,
-    leaf,
-    lobed,
-    lumpy,
-    mottled,
-    put,
-    skin_positions,
-    speckled,
-    stalk,
-    toppled,
-)
-from ..materials import Material, blend, noise
+from .organic import cut_half, leaf, lobed, lumpy, put, stalk, toppled
+from ..materials import Material, blend, grain, mottled, noise, skin_positions, speckled
 from ..meshes import Mesh, Model, ball, lathe, place, spline, warp
 from ...support.storage import Array
 
@@ -76,32 +65,28 @@ def _orange(skin: Material, calyx: Material, radius: float, seed: int) -> Model:
 
 def _orange_half(skin: Material, radius: float) -> Model:
     across, along = skin_positions()
-    flesh = blend(
-        mottled("#f58a0c", "#fcae2e", (5, 0.7), 0), "#fbdca0", 0.8 * np.cos(10 * np.pi * across) ** 24
-    )
+    membranes = 0.8 * np.cos(10 * np.pi * across) ** 24
+    flesh = blend(mottled("#f58a0c", "#fcae2e", (5, 0.7), 0), "#fbdca0", membranes)
     flesh = blend(flesh, "#fdeec8", (np.abs(along - 0.52) - 0.36) * 30)
-    angle = np.linspace(0, np.pi / 2, 9)
-    face = lathe([(radius, 0), (0, 0)], Material(blend(flesh, "#ee7c0c", (0.06 - along) * 60), 0.25))
-    return lathe(radius * np.c_[np.sin(angle), -np.cos(angle)], skin) + face
+    return cut_half(radius, skin, Material(blend(flesh, "#ee7c0c", (0.06 - along) * 60), 0.25))
 
 
 def _oranges(colour: str, *, halved: bool) -> Model:
     skin = Material(mottled(colour, "#f58f14", 7, 0), 0.38, relief=0.00009 * grain(0.6, 1))
     calyx = Material("#5c6626", 0.6)
     if halved:
-        halves = put(_orange_half(skin, 0.04), *_TRIO[0]) + put(_orange_half(skin, 0.04), *_TRIO[1])
-        return halves + put(_orange(skin, calyx, 0.041, 1), *_TRIO[2])
-    return [
-        m for seed, at in enumerate(_TRIO) for m in put(_orange(skin, calyx, 0.04 - 0.001 * seed, seed), *at)
-    ]
+        fruit = [_orange_half(skin, 0.04), _orange_half(skin, 0.04), _orange(skin, calyx, 0.041, 1)]
+    else:
+        fruit = [_orange(skin, calyx, 0.04 - 0.001 * seed, seed) for seed in range(3)]
+    return [mesh for one, at in zip(fruit, _TRIO, strict=True) for mesh in put(one, *at)]
 
 # %% ../../../nbs/api/kitchens/assets/fruit.ipynb #03822824
 def _apples(colour: str, streaks: str, share: float, count: int) -> Model:
     _, along = skin_positions()
+    streaked = share + 0.07 * grain((5, 0.6), 0) + 0.05 * grain(0.7, 3) + 0.2 * grain(12, 1)
     skin = blend(
-        colour, streaks, share + 0.07 * grain((5, 0.6), 0) + 0.05 * grain(0.7, 3) + 0.2 * grain(12, 1)
+        speckled(blend(colour, streaks, streaked), "#dfcf8a", 0.5, 2.7, 2), "#8f8a35", (along - 0.85) * 8
     )
-    skin = blend(speckled(skin, "#dfcf8a", 0.5, 2.7, 2), "#8f8a35", (along - 0.85) * 8)
     peel, wood = Material(skin, 0.27), Material("#4a3018", 0.8)
     outline = [(0, 8), (8, 4), (18, 1), (32, 12), (39, 31), (39.5, 48), (33, 65), (19, 72), (8, 67), (0, 60)]
     apple = lobed(lathe(spline(outline, 28) / 1000, peel, 35), 5, 0.035)
@@ -118,20 +103,17 @@ def _pears(colour: str, russet: str, girth: float, standing: int) -> Model:
     pear = lathe(spline(outline, 28) * (girth, 1) / 1000, peel, 28)
     pear += stalk([(0, 0, 0.103), (0.002, 0, 0.118), (0.01, 0, 0.132)], (0.002, 0.0015, 0.0022), wood)
     pear = warp(pear, lambda points: points + points[..., 2:] ** 2 * (0, 0.6, 0))
-    pears = [lumpy(pear, 0.0013, 0.09, seed) for seed in range(3)]
+    first, second, third = (lumpy(pear, 0.0013, 0.09, seed) for seed in range(3))
     if standing == 2:
-        return (
-            put(pears[0], -0.038, 0.035) + put(pears[1], 0.036, 0.04, 150) + put(toppled(pears[2]), 0, -0.036)
-        )
-    other = put(pears[1], 0.03, 0.036, 70) if standing else put(toppled(pears[1]), 0.008, 0.032, 172)
-    return put(toppled(pears[0]), 0, -0.034) + other
+        return put(first, -0.038, 0.035) + put(second, 0.036, 0.04, 150) + put(toppled(third), 0, -0.036)
+    other = put(second, 0.03, 0.036, 70) if standing else put(toppled(second), 0.008, 0.032, 172)
+    return put(toppled(first), 0, -0.034) + other
 
 # %% ../../../nbs/api/kitchens/assets/fruit.ipynb #8a788c29
 def _eyes(across: Array, along: Array) -> Array:
     "1 at the centre of an eye, 0 in the grooves between."
-    return np.asarray(
-        np.abs(np.sin(np.pi * (8 * across + 8 * along)) * np.sin(np.pi * (13 * across - 6 * along)))
-    )
+    spirals = np.sin(np.pi * (8 * across + 8 * along)) * np.sin(np.pi * (13 * across - 6 * along))
+    return np.asarray(np.abs(spirals))
 
 
 def _crown(height: float) -> Model:

@@ -117,22 +117,21 @@ def cow(pen: Pen) -> None:
     _oval(pen, 165 + 87j, 15 - 4j, 0.7, "#f0b0a8")
 
 # %% ../../../nbs/api/kitchens/assets/labels.ipynb #6767fdcc
-def _cube(pen: Pen, at: complex, size: float, shades: tuple[str, str, str]) -> None:
-    corners = at + size * np.exp(1j * np.radians(np.arange(210, 631, 60)))
-    for face, shade in enumerate(shades):
-        pen.polygon(_path([at, *corners[2 * face : 2 * face + 3]]), shade, shades[1])
+def _cubes(pen: Pen, *shades: str) -> None:
+    for at in (56 + 134j, 144 + 134j, 100 + 62j):
+        corners = at + 50 * np.exp(1j * np.radians(np.arange(210, 631, 60)))
+        for face, shade in enumerate(shades):
+            pen.polygon(_path([at, *corners[2 * face : 2 * face + 3]]), shade, shades[1])
 
 
 def cubes(pen: Pen) -> None:
     "Three lumps of sugar."
-    for at in (56 + 134j, 144 + 134j, 100 + 62j):
-        _cube(pen, at, 50, ("#ffffff", "#b8c8d0", "#e4ecf0"))
+    _cubes(pen, "#ffffff", "#b8c8d0", "#e4ecf0")
 
 
 def squares(pen: Pen) -> None:
     "Three pieces of chocolate."
-    for at in (56 + 134j, 144 + 134j, 100 + 62j):
-        _cube(pen, at, 50, ("#84502c", "#341a0e", "#582e18"))
+    _cubes(pen, "#84502c", "#341a0e", "#582e18")
 
 # %% ../../../nbs/api/kitchens/assets/labels.ipynb #1a75589d
 _ELBOW, _GRAIN = 12 * np.exp(1j * np.linspace(-1.2, 1.2, 6)), np.array([-4, 4])

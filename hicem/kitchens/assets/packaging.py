@@ -97,21 +97,16 @@ def cap(radius: float, bottom: float, top: float, material: Material) -> Model:
     "A screw cap with a milled edge."
     outline = [(0, bottom), (radius, bottom), (radius, top - 0.002), (radius - 0.002, top), (0, top)]
     (mesh,) = lathe(outline, material, 48)
-    points = mesh.points.copy()
-    points[1:3, 1::2, :2] *= 0.96
-    return [replace(mesh, points=points)]
+    mesh.points[1:3, 1::2, :2] *= 0.96
+    return [mesh]
 
 # %% ../../../nbs/api/kitchens/assets/packaging.ipynb #7f906e5b
 def sack(label: Label, radius: float, height: float, lining: str, contents: Material, seed: int) -> Model:
     "An open bag with its top turned down, and a heap inside."
     wall = spline([(0.9, 0), (1, 0.25), (0.99, 0.6), (0.93, 0.92)], 16) * (radius, height)
     fold = np.array([(1.03, 0.87), (1.03, 0.91), (1.01, 0.96), (0.99, 1), (0.95, 0.99), (0.9, 0.88)])
-    (cuff,) = lathe(fold * (radius, height), Material(lining, 0.85), 96)
-    (heap,) = lathe(
-        spline([(0.95, 0.9), (0.6, 0.98), (0.22, 1.1), (0, 1.12)], 12) * (radius, height), contents
-    )
+    cuff = crumpled(lathe(fold * (radius, height), Material(lining, 0.85), 96), 0.0016, seed, 0.008)
+    mound = spline([(0.95, 0.9), (0.6, 0.98), (0.22, 1.1), (0, 1.12)], 12)
+    (heap,) = lathe(mound * (radius, height), contents)
     heap = replace(heap, uv=0.5 + heap.points[..., :2] / (2 * radius))
-    bag = crumpled(
-        [*sleeve(label, wall, 4), *crumpled([cuff], 0.0016, seed, 0.008), heap], 0.0013, seed, 0.014
-    )
-    return squared(bag, 4, y=0.82)
+    return squared(crumpled([*sleeve(label, wall, 4), *cuff, heap], 0.0013, seed, 0.014), 4, y=0.82)

@@ -8,6 +8,7 @@ __all__ = ['MODELS']
 # %% ../../../nbs/api/kitchens/assets/packets.ipynb #0acbf384
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -62,14 +63,8 @@ def _opened_bar(label: Label, colour: str, foil: str, wrapped: float) -> Model:
     return _slab(8, 4, Material(colour, 0.33)) + wrapper
 
 
-def _milk_chocolate() -> Model:
-    label = Label("CHOCOLATE", "Velmora", "milk · 200 g", squares, "#4c2484", "#e8c468", "#38180c")
-    return _opened_bar(label, "#603418", "#e0b850", 0.11)
-
-
-def _dark_chocolate() -> Model:
-    label = Label("CHOCOLATE", "Noir d'Orsel", "70% cocoa · 200 g", squares, "#781418", "#dcb460", "#28100c")
-    return _opened_bar(label, "#381c10", "#d4d4d8", 0.08)
+_MILK = Label("CHOCOLATE", "Velmora", "milk · 200 g", squares, "#4c2484", "#e8c468", "#38180c")
+_DARK = Label("CHOCOLATE", "Noir d'Orsel", "70% cocoa · 200 g", squares, "#781418", "#dcb460", "#28100c")
 
 
 def _broken_chocolate() -> Model:
@@ -79,24 +74,10 @@ def _broken_chocolate() -> Model:
     return pile + place(_slab(1, 2, chocolate), (0.102, -0.01, 0), (0, 0, 18))
 
 # %% ../../../nbs/api/kitchens/assets/packets.ipynb #9aa760e4
-def _plain_flour() -> Model:
-    label = Label("FLOUR", "Oxley Weir Mill", "plain · 1.5 kg", wheat, "#f4eee0", "#c4481c")
-    return paper_bag(label, (0.12, 0.08, 0.18), seed=1)
-
-
-def _wholemeal_flour() -> Model:
-    label = Label("FLOUR", "Quern & Sail", "wholemeal · 1 kg", wheat, "#c8a070", "#68301c")
-    return paper_bag(label, (0.11, 0.075, 0.165), seed=2)
-
-
-def _open_flour() -> Model:
-    label = Label("FLOUR", "Quern & Sail", "strong white · 1 kg", wheat, "#e4cca0", "#a83c1c")
-    return sack(label, 0.057, 0.14, "#d0b080", Material("#faf6ec", 1), seed=5)
-
-
-def _granulated_sugar() -> Model:
-    label = Label("SUGAR", "Candrel Quay", "granulated · 1 kg", cubes, "#28b0c8", "#fcfcfc", "#0c6888")
-    return paper_bag(label, (0.095, 0.07, 0.145), seed=3)
+_PLAIN = Label("FLOUR", "Oxley Weir Mill", "plain · 1.5 kg", wheat, "#f4eee0", "#c4481c")
+_WHOLEMEAL = Label("FLOUR", "Quern & Sail", "wholemeal · 1 kg", wheat, "#c8a070", "#68301c")
+_STRONG = Label("FLOUR", "Quern & Sail", "strong white · 1 kg", wheat, "#e4cca0", "#a83c1c")
+_GRANULATED = Label("SUGAR", "Candrel Quay", "granulated · 1 kg", cubes, "#28b0c8", "#fcfcfc", "#0c6888")
 
 
 def _caster_sugar() -> Model:
@@ -134,20 +115,18 @@ def _banded(contents: Array, label: Label, seal: str, start: float, stop: float)
     return film
 
 
+_LONG_GRAIN = Label("RICE", "Paddy Heron", "long grain · 1 kg", bowl("rice"), "#146c48", "#f0d888", "#0c4830")
+_BASMATI = Label("RICE", "Lotus Terrace", "basmati · 1 kg", bowl("rice"), "#0c5c40", "#f4ecd0", "#0c4830")
+_ARBORIO = Label("RICE", "Paddy Heron", "arborio · 1 kg", bowl("rice"), "#18744c", "#f4ecd0", "#0c4830")
+
+
 def _rice_bag() -> Model:
-    label = Label("RICE", "Paddy Heron", "long grain · 1 kg", bowl("rice"), "#146c48", "#f0d888", "#0c4830")
-    film = _banded(loose("rice", 400, 260), label, label.ground, 0.32, 0.68)
+    film = _banded(loose("rice", 400, 260), _LONG_GRAIN, _LONG_GRAIN.ground, 0.32, 0.68)
     return pillow(film, (0.21, 0.135, 0.05), seed=1)
 
 
-def _rice_box() -> Model:
-    label = Label("RICE", "Lotus Terrace", "basmati · 1 kg", bowl("rice"), "#0c5c40", "#f4ecd0", "#0c4830")
-    return carton(label, (0.125, 0.06, 0.175))
-
-
 def _rice_sack() -> Model:
-    label = Label("RICE", "Paddy Heron", "arborio · 1 kg", bowl("rice"), "#18744c", "#f4ecd0", "#0c4830")
-    return sack(label, 0.064, 0.105, "#e0d4b0", Material(loose("rice", 320, 320), 0.6), seed=6)
+    return sack(_ARBORIO, 0.064, 0.105, "#e0d4b0", Material(loose("rice", 320, 320), 0.6), seed=6)
 
 # %% ../../../nbs/api/kitchens/assets/packets.ipynb #586e4461
 def _elbows(positions: Array, tilt: float) -> Model:
@@ -226,10 +205,18 @@ def _spaghetti_box() -> Model:
 # %% ../../../nbs/api/kitchens/assets/packets.ipynb #fdd1c399
 MODELS: dict[str, tuple[Callable[[], Model], ...]] = {
     "Butter": (_butter_block, _butter_unwrapped, _butter_tub),
-    "Chocolate": (_milk_chocolate, _dark_chocolate, _broken_chocolate),
-    "Flour": (_plain_flour, _wholemeal_flour, _open_flour),
-    "Sugar": (_granulated_sugar, _caster_sugar, _sugar_lumps),
-    "Rice": (_rice_bag, _rice_box, _rice_sack),
+    "Chocolate": (
+        partial(_opened_bar, _MILK, "#603418", "#e0b850", 0.11),
+        partial(_opened_bar, _DARK, "#381c10", "#d4d4d8", 0.08),
+        _broken_chocolate,
+    ),
+    "Flour": (
+        partial(paper_bag, _PLAIN, (0.12, 0.08, 0.18), seed=1),
+        partial(paper_bag, _WHOLEMEAL, (0.11, 0.075, 0.165), seed=2),
+        partial(sack, _STRONG, 0.057, 0.14, "#d0b080", Material("#faf6ec", 1), seed=5),
+    ),
+    "Sugar": (partial(paper_bag, _GRANULATED, (0.095, 0.07, 0.145), seed=3), _caster_sugar, _sugar_lumps),
+    "Rice": (_rice_bag, partial(carton, _BASMATI, (0.125, 0.06, 0.175)), _rice_sack),
     "Macaroni": (_macaroni_bag, _macaroni_box, _macaroni_bowl),
     "Spaghetti": (_spaghetti_sheaf, _spaghetti_bag, _spaghetti_box),
 }

@@ -65,18 +65,15 @@ def _straight() -> Model:
     model = _run((-1.7, 1.9), 0.77, "cdcdoc", style, (-0.87, -0.43)) + _board(_LEDGE, oak)
     model += hob((0.42, 1.0), (-0.6, -0.09), gas=True) + fittings.window((-0.95, 0.15), 1.04, 3, CHINA, 0)
     model += fittings.socket(0.33) + fittings.tool_rail((0.45, 0.9), 1.3, oak)
-    return (
-        model + fittings.towel(0.2, -0.77, _cloth("#4a6590")) + fittings.wall_cabinets((1.0, 1.9), 2, style)
-    )
+    model += fittings.towel(0.2, -0.77, _cloth("#4a6590"))
+    return model + fittings.wall_cabinets((1.0, 1.9), 2, style)
 
 
 def _corner() -> Model:
     "An L of cream cabinets under dark granite, with a white sink in the corner."
     style = Style(Material("#ded8c6", 0.4), Material(granite("#585b5e", "#7c7e7f", "#434447"), 0.35))
     model = _run((-1.54, 0.94), 0.64, "codc", style, (0.42, 0.84), CHINA)
-    along, across = (0.64, 1.84), (0.0, 0.92)
-    wing = cabinets(along, across, "dc", style)
-    model += place(wing, (0.02, 0.0, 0), (0, 0, -90))
+    model += place(cabinets((0.64, 1.84), (0.0, 0.92), "dc", style), (0.02, 0.0, 0), (0, 0, -90))
     # A hair higher than the run, because two surfaces in one plane render black where they overlap.
     model += place(worktop((0.02, 0.94), (-1.84, -0.63), style), (0.0003, 0, 0.0003))
     model += hob((-0.99, -0.41), (-0.58, -0.07), gas=True) + fittings.window((0.05, 0.9), 1.02, 2, CHINA, 10)
@@ -108,17 +105,15 @@ def _island() -> Model:
     model += _board(_BOARD, Material(plaster("#4a4f55", 5, 0.04), 0.6))
     model += hob((0.31, 0.89), (-0.57, -0.06), gas=True) + fittings.window((-0.95, 0.2), 1.0, 3, BLACK, 30)
     model += fittings.socket(-1.2) + fittings.tool_rail((0.95, 1.4), 1.28, walnut)
-    return (
-        model + fittings.towel(0.08, -0.62, _cloth("#55595e")) + fittings.wall_cabinets((1.0, 2.1), 2, style)
-    )
+    model += fittings.towel(0.08, -0.62, _cloth("#55595e"))
+    return model + fittings.wall_cabinets((1.0, 2.1), 2, style)
 
 # %% ../../../nbs/api/kitchens/assets/rooms.ipynb #069fee08
 def _peninsula() -> Model:
     "Glossy teal cabinets under speckled quartz, and a peninsula with the hob and a raised bar."
     oak = Material(wood("#85705c", "#5f4d3d", 4), 0.45)
-    style = Style(
-        Material("#4a7a80", 0.25), Material(granite("#b3b0a8", "#c8c6c0", "#98958f", 3), 0.35), panelled=False
-    )
+    quartz = Material(granite("#b3b0a8", "#c8c6c0", "#98958f", 3), 0.35)
+    style = Style(Material("#4a7a80", 0.25), quartz, panelled=False)
     model = _run((-2.1, 2.1), 0.62, "cdcdcdc", style, (0.0, 0.55), BLACK)
     x, y = (-1.55, 0.55), (-1.98, -1.4)
     model += cabinets(x, y, "codc", style) + worktop(x, y, style)
@@ -133,24 +128,15 @@ def _counter(x: Span, y: Span) -> Surface:
     return Surface(x, y, WORKTOP_HEIGHT)
 
 
+_WING = _counter((0.02, 0.4), (-0.97, -0.64))
+_TABLE = Surface((-0.38, 0.35), (-0.98, -0.67), 0.78)
+_BAR = Surface((-0.45, 0.47), (-1.51, -1.24), 0.975)
 KITCHENS: tuple[Kitchen, ...] = (
     Kitchen((_counter((-0.4, 0.4), (-0.76, -0.33)), _LEDGE), (0.0, -0.44, 0.97), _straight),
-    Kitchen(
-        (_counter((-0.39, 0.39), (-0.63, -0.14)), _counter((0.02, 0.4), (-0.97, -0.64))),
-        (0.03, -0.56, 0.95),
-        _corner,
-    ),
-    Kitchen(
-        (_counter((-0.34, 0.35), (-0.6, -0.15)), Surface((-0.38, 0.35), (-0.98, -0.67), 0.78)),
-        (0.0, -0.58, 0.91),
-        _with_table,
-    ),
+    Kitchen((_counter((-0.39, 0.39), (-0.63, -0.14)), _WING), (0.03, -0.56, 0.95), _corner),
+    Kitchen((_counter((-0.34, 0.35), (-0.6, -0.15)), _TABLE), (0.0, -0.58, 0.91), _with_table),
     Kitchen((_counter((-0.46, 0.12), (-1.87, -1.24)), _BOARD), (0.0, -1.55, 0.98), _island),
-    Kitchen(
-        (_counter((-0.38, 0.42), (-1.94, -1.55)), Surface((-0.45, 0.47), (-1.51, -1.24), 0.975)),
-        (0.0, -1.6, 1.0),
-        _peninsula,
-    ),
+    Kitchen((_counter((-0.38, 0.42), (-1.94, -1.55)), _BAR), (0.0, -1.6, 1.0), _peninsula),
 )
 
 # %% ../../../nbs/api/kitchens/assets/rooms.ipynb #1d2a21a3

@@ -27,10 +27,8 @@ def _beech() -> Material:
 
 def _vessel(radius: float, height: float, foot: float, outside: Material, inside: Material) -> Model:
     "An open pot with a rolled rim, whose base has the radius `foot`."
-    side = spline(
-        [(foot - 0.008, 0), (foot, 0.007), ((foot + 2 * radius) / 3, height / 2), (radius, height)], 10
-    )
-    outline = np.r_[[(0, 0)], side]
+    side = [(foot - 0.008, 0), (foot, 0.007), ((foot + 2 * radius) / 3, height / 2), (radius, height)]
+    outline = np.r_[[(0, 0)], spline(side, 10)]
     lining = np.maximum(outline[::-1] - (0.003, 0), (0, 0.004))
     angle = np.linspace(-np.pi, np.pi, 9)
     rim = np.c_[radius - 0.001 + 0.0028 * np.cos(angle), height + 0.0028 * np.sin(angle)]
@@ -40,9 +38,8 @@ def _vessel(radius: float, height: float, foot: float, outside: Material, inside
 def _handle(radius: float, height: float, length: float, grip: Material) -> Model:
     path = np.linspace((0.02, 0, 0.004), (length, 0, 0.035), 16)
     parts = tube([(0, 0, 0), path[2]], 0.005, STEEL)
-    parts += tube(path, [0.005, 0.007, 0.007, 0.008, 0.009, 0.009], grip) + place(
-        ball(0.009, grip, 12), path[-1]
-    )
+    parts += tube(path, [0.005, 0.007, 0.007, 0.008, 0.009, 0.009], grip)
+    parts += place(ball(0.009, grip, 12), path[-1])
     return place(parts, at=(radius - 0.002, 0, height), scale=(1, 1.4, 1))
 
 # %% ../../../nbs/api/kitchens/assets/utensils.ipynb #96103b86
@@ -135,13 +132,8 @@ def knife_block() -> Model:
     "Five knives in a slanted block."
     walnut = Material(wood("#7d5636", "#4a2f1c").transpose(1, 0, 2))
     block = box((0.08, 0.09, 0.165), walnut, 0.004)
-    for x, y, length in [
-        (-0.02, -0.028, 0.09),
-        (-0.02, 0, 0.085),
-        (-0.02, 0.028, 0.08),
-        (0.02, -0.018, 0.06),
-        (0.02, 0.018, 0.06),
-    ]:
+    long_knives = [(-0.02, -0.028, 0.09), (-0.02, 0, 0.085), (-0.02, 0.028, 0.08)]
+    for x, y, length in [*long_knives, (0.02, -0.018, 0.06), (0.02, 0.018, 0.06)]:
         block += place(box((0.022, 0.007, 0.014), STEEL, divisions=1), (x, y, 0.164))
         block += place(box((0.021, 0.013, length), BLACK, 0.005, divisions=1), (x, y, 0.176))
     foot = place(box((0.13, 0.088, 0.045), walnut, 0.004), (0.022, 0, 0))
@@ -155,25 +147,12 @@ def grater() -> Model:
     holes &= (np.abs(x - 32) < 25) & (np.abs(y - 64) < 54)
     pierced = Material(blend(STEEL.paint, "#141414", holes.astype(float)), roughness=0.35, metallic=0.8)
     corners = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1)])
-    rings = np.stack(
-        [np.c_[corners * (0.05, 0.038), [0.008] * 5], np.c_[corners * (0.035, 0.022), [0.165] * 5]]
-    )
-    sides = [Mesh(rings[:, side : side + 2], pierced) for side in range(4)]
+    foot, top = np.c_[corners * (0.05, 0.038), [0.008] * 5], np.c_[corners * (0.035, 0.022), [0.165] * 5]
+    sides = [Mesh(np.stack([foot, top])[:, side : side + 2], pierced) for side in range(4)]
     arch = spline([(-0.033, 0, 0.16), (-0.028, 0, 0.195), (0, 0, 0.203), (0.028, 0, 0.195), (0.033, 0, 0.16)])
     return sides + box((0.105, 0.081, 0.01), BLACK) + tube(arch, [0.004, 0.009, 0.009, 0.004], BLACK)
 
 # %% ../../../nbs/api/kitchens/assets/utensils.ipynb #2bbd99d6
-MODELS: dict[str, tuple[Callable[[], Model], ...]] = {
-    "Distractor": (
-        saucepan,
-        frying_pan,
-        casserole,
-        kettle,
-        mugs,
-        plates,
-        utensil_pot,
-        rolling_pin,
-        knife_block,
-        grater,
-    )
-}
+_POTS = (saucepan, frying_pan, casserole, kettle, mugs, plates)
+_TOOLS = (utensil_pot, rolling_pin, knife_block, grater)
+MODELS: dict[str, tuple[Callable[[], Model], ...]] = {"Distractor": (*_POTS, *_TOOLS)}

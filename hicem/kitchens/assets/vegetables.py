@@ -11,19 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from hicem.kitchens.assets.organic import (
-    grain,
-    leaf,
-    lobed,
-    lumpy,
-    mottled,
-    put,
-    skin_positions,
-    speckled,
-    stalk,
-    toppled,
-)
-from ..materials import Material, blend
+from .organic import cut_half, leaf, lobed, lumpy, put, stalk, toppled
+from ..materials import Material, blend, grain, mottled, skin_positions, speckled
 from ..meshes import Model, ball, lathe, place, spline, warp
 
 # %% ../../../nbs/api/kitchens/assets/vegetables.ipynb #8cc754ee
@@ -34,9 +23,7 @@ def _curled(model: Model, curl: float, middle: float) -> Model:
 def _onion_half(skin: Material, flesh: str, rings: str) -> Model:
     _, along = skin_positions()
     layers = np.cos(7 * np.pi * along + 0.15 * grain(9, 0)) ** 6
-    angle = np.linspace(0, np.pi / 2, 9)
-    face = lathe([(0.037, 0), (0, 0)], Material(blend(flesh, rings, layers), 0.3))
-    return lumpy(lathe(0.037 * np.c_[np.sin(angle), -np.cos(angle)], skin) + face, 0.0006, 0.08, 0)
+    return lumpy(cut_half(0.037, skin, Material(blend(flesh, rings, layers), 0.3)), 0.0006, 0.08, 0)
 
 
 def _onions(dark: str, light: str, cut: tuple[str, str] | None = None) -> Model:
@@ -148,9 +135,8 @@ def _pepper(colour: str, green: Material, seed: int) -> Model:
 def _peppers(lying: str, *standing: str) -> Model:
     green = Material(mottled("#3a6420", "#6a8c34", (12, 3), 0), 0.5)
     if len(standing) == 1:
-        return put(toppled(_pepper(lying, green, 0)), -0.045, 0, 245) + put(
-            _pepper(standing[0], green, 1), 0.048, 0.01
-        )
+        upright = put(_pepper(standing[0], green, 1), 0.048, 0.01)
+        return put(toppled(_pepper(lying, green, 0)), -0.045, 0, 245) + upright
     model = put(toppled(_pepper(lying, green, 2)), 0, -0.038)
     for seed, colour in enumerate(standing):
         model += put(_pepper(colour, green, 3 + seed), 0.084 * seed - 0.042, 0.038, 20 * seed)
@@ -161,11 +147,10 @@ def _chillies(*colours: str) -> Model:
     skins = {colour: Material(colour, 0.2) for colour in colours}
     green, model = Material("#47722a", 0.5), []
     outline = spline([(0, 0), (3, 8), (6, 35), (8, 70), (8.5, 92), (6, 101), (0, 103)], 26) / 1000
+    cap = place(ball((0.0075, 0.0075, 0.005), green, 12), at=(0, 0, 0.1))
+    cap += stalk([(0, 0, 0.1), (0, 0.002, 0.116), (0, 0.011, 0.13)], (0.003, 0.0018, 0.0024), green)
     for index, colour in enumerate(colours):
-        pod = lathe(outline, skins[colour], 12) + place(
-            ball((0.0075, 0.0075, 0.005), green, 12), at=(0, 0, 0.1)
-        )
-        pod += stalk([(0, 0, 0.1), (0, 0.002, 0.116), (0, 0.011, 0.13)], (0.003, 0.0018, 0.0024), green)
+        pod = lathe(outline, skins[colour], 12) + cap
         pod = toppled(lumpy(_curled(pod, 4.2 + 1.1 * np.sin(2.4 * index), 0.07), 0.0007, 0.03, index))
         side = index - (len(colours) - 1) / 2
         pod = place(pod, scale=(-1 if index == 1 else 1, 1, 1))
