@@ -11,19 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
+from . import photos
 from .base import Dataset
 from .metadata import read_matrix, read_numbered, require_names
-from hicem.datasets.photos import (
-    TEST,
-    TRAIN,
-    VALIDATION,
-    Catalogue,
-    Classes,
-    assemble,
-    find_or_unpack,
-    hold_out,
-    list_classes,
-)
+from .photos import TEST, TRAIN, VALIDATION, Catalogue, Classes, assemble, hold_out
 from ..hierarchy import Concept, Hierarchy
 from ..support.storage import Array
 
@@ -58,7 +49,7 @@ def awa2(
 ) -> Dataset:
     "Animals with Attributes 2."
     folder, inside = Path(folder).expanduser(), "Animals_with_Attributes2/JPEGImages"
-    images = find_or_unpack(folder, inside, AWA2_URL, max_bytes=30e9, allow_download=allow_download)
+    images = photos.find_or_unpack(folder, inside, AWA2_URL, max_bytes=30e9, allow_download=allow_download)
     root = images.parent
     animals, predicates = read_numbered(root / "classes.txt"), read_numbered(root / "predicates.txt")
     require_names(root / "classes.txt", animals, ())
@@ -66,7 +57,7 @@ def awa2(
     matrix = read_matrix(root / "predicate-matrix-binary.txt", (len(animals), len(predicates)), int, 1)
     truth = dict(zip(predicates, matrix.T == 1, strict=True))
     classes = Classes([animal.replace("+", " ") for animal in animals], AWA2_HIERARCHY, truth)
-    files, labels = list_classes(images, animals)
+    files, labels = photos.list_classes(images, animals)
     catalogue = Catalogue(images, files, labels, _roles(len(files)))
     source = "Animals with Attributes 2, binary class-level attributes"
     return assemble("AwA2", source, catalogue, classes, _OFFICIAL, allow_partial=allow_partial)

@@ -11,25 +11,10 @@ from typing import Literal
 
 import numpy as np
 
+from . import metadata, photos
 from .base import Dataset
-from hicem.datasets.metadata import (
-    damaged,
-    read_codes,
-    read_matrix,
-    read_numbered,
-    read_numbers,
-    require_names,
-)
-from hicem.datasets.photos import (
-    TEST,
-    TRAIN,
-    VALIDATION,
-    Catalogue,
-    Classes,
-    assemble,
-    find_or_unpack,
-    hold_out,
-)
+from .metadata import damaged, read_codes, read_matrix, read_numbered, read_numbers
+from .photos import TEST, TRAIN, VALIDATION, Catalogue, Classes, assemble, hold_out
 from ..hierarchy import Concept, Hierarchy
 from ..support.downloads import MissingData
 from ..support.storage import Array
@@ -81,9 +66,8 @@ def _vote(path: Path, catalogue: Catalogue, shape: tuple[int, int]) -> Array:
             'or choose rule="class", which can run without it.'
         )
     table, n_images = read_numbers(path, np.int32, columns=range(4)), len(catalogue.files)
-    for row in np.flatnonzero(((table < [1, 1, 0, 1]) | (table > [n_images, shape[1], 1, 4])).any(axis=1))[
-        :1
-    ]:
+    outside = (table < [1, 1, 0, 1]) | (table > [n_images, shape[1], 1, 4])
+    for row in np.flatnonzero(outside.any(axis=1))[:1]:
         raise damaged(path, f"has a value out of range in row {row + 1}: {table[row].tolist()}")
     images = table[:, 0] - 1
     for image in np.flatnonzero(np.bincount(images, minlength=n_images) < shape[1])[:1]:
@@ -105,7 +89,7 @@ def _attribute_names(root: Path) -> list[str]:
     places = [folder / "attributes.txt" for folder in (root.parent, root, root / "attributes")]
     path = next(filter(Path.is_file, places), places[0])
     names = read_numbered(path)
-    require_names(path, names, _BANK.values())
+    metadata.require_names(path, names, _BANK.values())
     return names
 
 # %% ../../nbs/api/datasets/cub.ipynb #4408a19a
@@ -124,10 +108,8 @@ def cub(
     "CUB-200-2011, with all of its attributes in `class_attributes`."
     if rule not in _RULES:
         raise ValueError(f"rule must be one of {list(_RULES)}, not {rule!r}.")
-    folder = Path(folder).expanduser()
-    images = find_or_unpack(
-        folder, "CUB_200_2011/images", CUB_URL, max_bytes=5e9, allow_download=allow_download
-    )
+    folder, inside = Path(folder).expanduser(), "CUB_200_2011/images"
+    images = photos.find_or_unpack(folder, inside, CUB_URL, max_bytes=5e9, allow_download=allow_download)
     root = images.parent
     species = [name.split(".", 1)[-1].replace("_", " ") for name in read_numbered(root / "classes.txt")]
     catalogue, names = _catalogue(images, len(species)), _attribute_names(root)
@@ -135,12 +117,10 @@ def cub(
     if rule == "vote":
         matrix = _vote(root / "attributes/image_attribute_labels.txt", catalogue, shape)
     else:
-        matrix = (
-            read_matrix(root / "attributes/class_attribute_labels_continuous.txt", shape, float, 100) >= 50
-        )
+        percentages = root / "attributes/class_attribute_labels_continuous.txt"
+        matrix = read_matrix(percentages, shape, float, 100) >= 50
     attributes = dict(zip(names, matrix.T, strict=True))
-    classes = Classes(
-        species, CUB_HIERARCHY, {name: attributes[raw] for name, raw in _BANK.items()}, attributes
-    )
+    bank = {name: attributes[raw] for name, raw in _BANK.items()}
+    classes = Classes(species, CUB_HIERARCHY, bank, attributes)
     source = f"CUB-200-2011, {_RULES[rule]}"
     return assemble("CUB", source, catalogue, classes, _OFFICIAL, allow_partial=allow_partial)

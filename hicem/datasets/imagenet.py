@@ -14,19 +14,10 @@ from pathlib import Path
 
 import numpy as np
 
+from . import photos
 from .base import Dataset
 from .metadata import damaged, read_lines
-from hicem.datasets.photos import (
-    TEST,
-    TRAIN,
-    VALIDATION,
-    Catalogue,
-    Classes,
-    Count,
-    assemble,
-    hold_out,
-    list_classes,
-)
+from .photos import TEST, TRAIN, VALIDATION, Catalogue, Classes, Count, assemble, hold_out
 from ..hierarchy import Hierarchy
 from ..support.downloads import MissingData, download
 from ..support.storage import Array
@@ -134,7 +125,7 @@ def _class_names(synsets: Sequence[str], words: Mapping[str, str]) -> list[str]:
 
 # %% ../../nbs/api/datasets/imagenet.ipynb #5fcfd949
 def _catalogue(root: Path, synsets: Sequence[str], test: Mapping[str, str]) -> Catalogue:
-    files, labels = list_classes(root, [f"train/{synset}" for synset in synsets])
+    files, labels = photos.list_classes(root, [f"train/{synset}" for synset in synsets])
     roles = hold_out(np.full(len(files), TRAIN), min(50_000, -(-len(files) // 10)), VALIDATION)
     folders = {synset: f"val/{synset}" if (root / "val" / synset).is_dir() else "val" for synset in synsets}
     files += [f"{folders[synset]}/{image}.JPEG" for image, synset in test.items()]

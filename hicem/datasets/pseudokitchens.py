@@ -61,14 +61,9 @@ def _ours(folder: Path, allow_partial: bool) -> Dataset:
         expected = [example_files(folder, name, index) for index in range(manifest.counts[name])]
         done = [files for files in expected if files.scene.exists() and files.image.exists()]
         if not done or (len(done) < len(expected) and not allow_partial):
-            raise ValueError(
-                f"{folder} has {len(done):,} of {len(expected):,} {name} images. Run hicem kitchens render "
-                + (
-                    "again, or set allow_partial to run on what is there."
-                    if done
-                    else f"with --{name} above 0."
-                )
-            )
+            how = "again, or set allow_partial to run on what is there" if done else f"with --{name} above 0"
+            count = f"{len(done):,} of {len(expected):,}"
+            raise ValueError(f"{folder} has {count} {name} images. Run hicem kitchens render {how}.")
         examples = [rendered_example(files.scene) for files in progress(done, f"{name} scenes", unit="file")]
         splits.append(labelled_split(file_images(folder / name, [f.image.name for f in done]), examples))
     source = f"rendered by hicem, seed {manifest.seed}, {'own' if manifest.assets else 'procedural'} models"
@@ -96,9 +91,8 @@ def _released_example(stem: Path, recipes: Collection[str]) -> Example:
         raise ValueError(f"{stem}.json names the recipe {recipe!r}, which info.json lacks. Restore both.")
     matte = read_cryptomatte(stem.with_suffix(".exr"), "CryptoAsset")
     seen = set(np.unique(matte.ranks).tolist())
-    return Example(
-        recipe, {re.sub(r" \d+(\.\d+)?$", "", name) for name, code in matte.ids.items() if code in seen}
-    )
+    names = [name for name, code in matte.ids.items() if code in seen]
+    return Example(recipe, {re.sub(r" \d+(\.\d+)?$", "", name) for name in names})
 
 
 def _released(folder: Path) -> Dataset:
@@ -116,9 +110,7 @@ def _released(folder: Path) -> Dataset:
             raise ValueError(
                 f"{folder / name} lacks {len(absent):,} images, such as {absent[0]}.png. Restore them."
             )
-        examples = [
-            _released_example(folder / name / stem, recipes) for stem in progress(stems, f"{name} masks")
-        ]
+        examples = [_released_example(folder / name / s, recipes) for s in progress(stems, f"{name} masks")]
         images = file_images(folder / name, [f"{stem}.png" for stem in stems])
         splits.append(labelled_split(images, examples, recipes, hierarchy))
     train, validation, test = splits

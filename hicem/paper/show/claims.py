@@ -72,16 +72,12 @@ class Claim(NamedTuple):
     datasets: tuple[str, ...] = DATASETS[:5]  # those with a concept bank
 
 
-_DISCOVERED, _WITHIN = _metric("discovered_concept_auc"), _metric("within_parent_auc")
-_ACCURACY, _PROVIDED = _metric("task_accuracy"), _metric("provided_concept_auc")
-_WORDS: dict[_Reading, str] = {
-    _DISCOVERED: "discovered AUC",
-    _WITHIN: "AUC within the parent",
-    _ACCURACY: "task accuracy",
-    _PROVIDED: "provided AUC",
-    (_FINE_GAIN := _gain("discovered")): "gain from correcting every sub-concept",
-    (_COARSE_GAIN := _gain("provided")): "gain from correcting every provided concept",
-}
+_DISCOVERED = "discovered AUC", _metric("discovered_concept_auc")
+_WITHIN = "AUC within the parent", _metric("within_parent_auc")
+_ACCURACY = "task accuracy", _metric("task_accuracy")
+_PROVIDED = "provided AUC", _metric("provided_concept_auc")
+_FINE_GAIN = "gain from correcting every sub-concept", _gain("discovered")
+_COARSE_GAIN = "gain from correcting every provided concept", _gain("provided")
 _NAMES = {
     Method.HICEM: "the HiCEM's",
     Method.CEM: "the CEM's",
@@ -96,10 +92,10 @@ _NAMES = {
 
 
 def _test(
-    read: _Reading, bar: Bar, rival: Method | None = None, method: Method = Method.HICEM
+    quantity: tuple[str, _Reading], bar: Bar, rival: Method | None = None, method: Method = Method.HICEM
 ) -> tuple[Measure, Bar]:
-    words = f"{_NAMES[method]} {_WORDS[read]}" + (f", less {_NAMES[rival]}" if rival else "")
-    return Measure(words, read, method, rival), bar
+    words = f"{_NAMES[method]} {quantity[0]}" + (f", less {_NAMES[rival]}" if rival else "")
+    return Measure(words, quantity[1], method, rival), bar
 
 # %% ../../../nbs/api/paper/show/claims.ipynb #c3732a9e
 _RQ1 = (
@@ -126,8 +122,8 @@ _RQ3 = (
 )
 
 # %% ../../../nbs/api/paper/show/claims.ipynb #9667fe3c
-def _like_the_hicem(read: _Reading, method: Method) -> tuple[Measure, Bar]:
-    return _test(read, SIMILAR, Method.HICEM, method)
+def _like_the_hicem(quantity: tuple[str, _Reading], method: Method) -> tuple[Measure, Bar]:
+    return _test(quantity, SIMILAR, Method.HICEM, method)
 
 
 _CLUSTERING = (
@@ -138,16 +134,14 @@ _CLUSTERING = (
     Claim("So does correcting provided concepts", _like_the_hicem(_COARSE_GAIN, Method.CLUSTERING)),
     Claim("The autoencoder is cheaper to run", "records hold no times, and we reduced both methods"),
 )
-_ONE_HOT = tuple(
-    Claim(text, test, ("MNIST-ADD",))
-    for text, test in {
-        "One-hot codes are recovered almost perfectly": _test(
-            _DISCOVERED, _mean_at_least(99), method=Method.ONE_HOT
-        ),
-        "Task accuracy is like that with a CEM's embeddings": _like_the_hicem(_ACCURACY, Method.ONE_HOT),
-        "So is provided-concept AUC": _like_the_hicem(_PROVIDED, Method.ONE_HOT),
-        "Correcting sub-concepts helps a little more": _test(_FINE_GAIN, BEATS, Method.HICEM, Method.ONE_HOT),
-    }.items()
+_PERFECT = _mean_at_least(99)
+_ONE_HOT = (
+    Claim("One-hot codes are recovered almost perfectly", _test(_DISCOVERED, _PERFECT, None, Method.ONE_HOT)),
+    Claim("Task accuracy is like that with a CEM's embeddings", _like_the_hicem(_ACCURACY, Method.ONE_HOT)),
+    Claim("So is provided-concept AUC", _like_the_hicem(_PROVIDED, Method.ONE_HOT)),
+    Claim(
+        "Correcting sub-concepts helps a little more", _test(_FINE_GAIN, BEATS, Method.HICEM, Method.ONE_HOT)
+    ),
 )
 
 # %% ../../../nbs/api/paper/show/claims.ipynb #1c190316
@@ -167,7 +161,7 @@ CLAIMS = {
     "RQ2": _RQ2,
     "RQ3": _RQ3,
     "Clustering": _CLUSTERING,
-    "One-hot": _ONE_HOT,
+    "One-hot": tuple(claim._replace(datasets=("MNIST-ADD",)) for claim in _ONE_HOT),
     "User study": _STUDY,
     "Chance": _CHANCE,  # our questions, not the paper's claims
 }

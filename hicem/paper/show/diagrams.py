@@ -52,8 +52,7 @@ def _canvas(width: float, height: float, dpi: int = 160) -> tuple[Figure, Axes]:
 
 # %% ../../../nbs/api/paper/show/diagrams.ipynb #ca6b1368
 def _label(axes: Axes, x: float, y: float, text: str, size: float = 9, **options: Any) -> None:
-    options = {"ha": "center", "va": "center", "color": _INK} | options
-    axes.text(x, y, text, size=size, **options)
+    axes.text(x, y, text, {"ha": "center", "va": "center", "color": _INK, "size": size} | options)
 
 
 def _box(
@@ -141,10 +140,8 @@ def splitting_diagram() -> Figure:
     for x, title in titles.items():
         _label(axes, x, 3.2, title, 10, ha="left", weight="bold")
 
-    images, cem = (
-        _box(axes, 0.65, 2.35, 1.05, 0.5, "training\nimages"),
-        _box(axes, 0.65, 1.2, 1.05, 0.5, "CEM"),
-    )
+    images = _box(axes, 0.65, 2.35, 1.05, 0.5, "training\nimages")
+    cem = _box(axes, 0.65, 1.2, 1.05, 0.5, "CEM")
     embeddings = _group(axes, 2.7, y, 2.1, 1.95, "embeddings of concept $i$")
     _arrow(axes, images.bottom, cem.top)
     _arrow(axes, cem.right, (embeddings.left[0], cem.right[1]))
@@ -185,10 +182,8 @@ def hicem_diagram() -> Figure:
     "Figure 2: how a HiCEM turns an image into concepts, and concepts into a label."
     figure, axes = _canvas(10.4, 3.75)
     y = 1.75
-    backbone, features = (
-        _box(axes, 0.55, y, 0.9, 0.6, "frozen\nbackbone"),
-        _vector(axes, 1.52, y, "$h$", "grey"),
-    )
+    backbone = _box(axes, 0.55, y, 0.9, 0.6, "frozen\nbackbone")
+    features = _vector(axes, 1.52, y, "$h$", "grey")
     _label(axes, 0.55, y + 0.85, "image")
     _arrow(axes, (0.55, y + 0.72), backbone.top)
     _chain(axes, backbone, features)
@@ -207,13 +202,8 @@ def hicem_diagram() -> Figure:
             _arrow(axes, (module.right[0], output.left[1]), output.left)
         _arrow(axes, *((prob.bottom, average.top) if up > 0 else (prob.top, average.bottom)))
         _arrow(axes, embedding.right, (7.35, embedding.right[1]), mixture.top if up > 0 else mixture.bottom)
-    _chain(
-        axes,
-        average,
-        _disc(axes, 6.25, y, "$p_i$", "purple"),
-        mixture,
-        _vector(axes, 8.8, y, "$c_i$", "purple"),
-    )
+    prob = _disc(axes, 6.25, y, "$p_i$", "purple")
+    _chain(axes, average, prob, mixture, _vector(axes, 8.8, y, "$c_i$", "purple"))
     _bottleneck(axes, 8.8, y)
     return figure
 
@@ -237,9 +227,8 @@ def sub_concepts_diagram() -> Figure:
         _arrow(axes, (scorer.right[0], row), prob.left)
     for x in (1.8, 3.05, 5.35):
         _label(axes, x, y - 0.45, r"$\vdots$", 11)
-    _chain(
-        axes, probs, _box(axes, 6.75, y, 1.25, 0.5, "soft maximum"), _disc(axes, 8.1, y, "$p_i^+$", "blue")
-    )
+    maximum = _box(axes, 6.75, y, 1.25, 0.5, "soft maximum")
+    _chain(axes, probs, maximum, _disc(axes, 8.1, y, "$p_i^+$", "blue"))
     total = _box(axes, 5.35, 0.35, 2.1, 0.48, r"weighted sum  $\Sigma_j\, q_{ij}\, e_{ij}$")
     _arrow(axes, embeddings.bottom, (3.05, 0.35), total.left)
     _arrow(axes, probs.bottom, total.top)
@@ -281,11 +270,8 @@ def hidden_groups_sketch() -> Figure:
 def correction_sketch() -> Figure:
     "A HiCEM: a correction to a sub-concept reaches its parent and the label."
     figure, axes = _canvas(*_STEP)
-    fruit, dish = (
-        _box(axes, 1.3, 1.15, 0.76, 0.32, "fruit", "blue"),
-        _box(axes, 3.2, 1.15, 0.76, 0.32, "smoothie"),
-    )
-    _chain(axes, fruit, dish)
+    fruit = _box(axes, 1.3, 1.15, 0.76, 0.32, "fruit", "blue")
+    _chain(axes, fruit, _box(axes, 3.2, 1.15, 0.76, 0.32, "smoothie"))
     for x, name, colour in ((0.42, "apple", "green"), (1.3, "pear ✓", "orange"), (2.18, "banana", "purple")):
         child = _box(axes, x, 0.55, 0.76, 0.32, name, colour)
         _arrow(axes, child.top, (1.3 + (x - 1.3) / 4, fruit.bottom[1]))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps, patheffects
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 
@@ -63,15 +64,19 @@ def _stored(index: int) -> tuple[Scene, Array, Array]:
         return load_scene(f"{stem}.json"), np.asarray(image), np.asarray(mask)
 
 
+def _show(axes: Axes, pixels: Array, title: str) -> None:
+    axes.imshow(pixels)
+    axes.set_title(title)
+    axes.set_axis_off()
+
+
 @paper_style()
 def gallery_figure() -> Figure:
     "Figure 8: six kitchens, titled by recipe."
     figure = new_figure(6.4, 4.8)
     for index, axes in enumerate(figure.subplots(2, 3).flat):
         scene, image, _ = _stored(index)
-        axes.imshow(image)
-        axes.set_title(scene.recipe)
-        axes.set_axis_off()
+        _show(axes, image, scene.recipe)
     return figure
 
 # %% ../../../nbs/api/paper/show/kitchen_figures.ipynb #7acb112d
@@ -81,25 +86,14 @@ def masks_figure(scene: Scene, image: Array, mask: Array) -> Figure:
     names = sorted({item.name for item in scene.items} - {DISTRACTOR})
     painted, figure = np.repeat(image.mean(2, keepdims=True) / 255 * 0.3, 3, axis=2), new_figure(6.4, 3.5)
     left, right = figure.subplots(1, 2)
+    outlined = {"color": "white", "path_effects": [patheffects.withStroke(linewidth=1.8, foreground="black")]}
     for number, item in enumerate(scene.items, 1):
         rows, columns = np.nonzero(mask == number)
         if item.name in names and len(rows):
             painted[rows, columns] = colormaps["Set3"](names.index(item.name) % 12)[:3]
-            outline = [patheffects.withStroke(linewidth=1.8, foreground="black")]
-            right.text(
-                columns.mean(),
-                rows.min(),
-                item.name,
-                color="white",
-                size=7,
-                ha="center",
-                va="center",
-                path_effects=outline,
-            )
-    for axes, pixels, title in [(left, image, scene.recipe), (right, painted, "Ingredient masks")]:
-        axes.imshow(pixels)
-        axes.set_title(title)
-        axes.set_axis_off()
+            right.text(columns.mean(), rows.min(), item.name, outlined, size=7, ha="center", va="center")
+    _show(left, image, scene.recipe)
+    _show(right, painted, "Ingredient masks")
     return figure
 
 

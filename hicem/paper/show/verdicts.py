@@ -85,9 +85,8 @@ def evidence_table(results: Results, group: str) -> Table:
     "The measures behind one group of `CLAIMS`."
     claims, footnotes, rows = [c for c in CLAIMS[group] if not isinstance(c.test, str)], Footnotes(), []
     claimed = [dataset for dataset in DATASETS if any(dataset in claim.datasets for claim in claims)]
-    datasets = [
-        dataset for dataset in claimed if any(record.dataset == dataset for record in results.records)
-    ]
+    recorded = {record.dataset for record in results.records}
+    datasets = [dataset for dataset in claimed if dataset in recorded]
     absent, rules = ", ".join(dataset for dataset in claimed if dataset not in datasets), []
     for letter, claim in zip("abcdefgh", claims, strict=False):
         assert not isinstance(claim.test, str)
