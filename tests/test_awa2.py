@@ -65,10 +65,10 @@ def test_a_download_adds_images_to_the_metadata(folder, synthetic_truth, tmp_pat
     server.files["AwA2-data.zip"] = Path(shutil.make_archive(tmp_path / "a", "zip", folder)).read_bytes()
     labels = awa2(folder).test.labels
     shutil.rmtree(folder / INNER / "JPEGImages")
-    with pytest.raises(MissingData, match=r"no images in .*JPEGImages.*AwA2-data\.zip"):
+    with pytest.raises(MissingData, match=r"JPEGImages.*AwA2-data\.zip"):
         awa2(folder, allow_partial=True)
     server.hang_up_at = 5000
-    with pytest.raises(MissingData, match="Try again"):
+    with pytest.raises(MissingData, match=f"{server.url}AwA2"):
         awa2(folder, allow_download=True)
     server.hang_up_at = None
     assert (awa2(folder, allow_download=True).test.labels == labels).all()
@@ -78,7 +78,7 @@ def test_a_download_adds_images_to_the_metadata(folder, synthetic_truth, tmp_pat
 def test_an_archive_without_images_is_named(folder, synthetic_truth):
     shutil.rmtree(folder / INNER / "JPEGImages")
     shutil.make_archive(folder / "AwA2-data", "zip", folder, INNER)
-    with pytest.raises(ValueError, match=r"AwA2-data\.zip holds no images"):
+    with pytest.raises(ValueError, match=r"AwA2-data\.zip.*JPEGImages"):
         awa2(folder)
 
 

@@ -87,7 +87,7 @@ def test_only_the_vote_needs_the_annotations(folder):
     with pytest.raises(MissingData, match=r'image_attribute_labels\.txt.*rule="class"'):
         cub(folder)
     assert "class-level" in cub(folder, rule="class").source
-    with pytest.raises(ValueError, match="rule must be one of"):
+    with pytest.raises(ValueError, match=r"rule.*vote.*class"):
         cub(folder, rule="majority")
 
 
@@ -115,7 +115,7 @@ def test_one_absent_image_is_named_and_an_empty_split_is_refused(folder):
         cub(folder)
     for path in others:
         path.unlink()
-    with pytest.raises(ValueError, match="has no test images"):
+    with pytest.raises(ValueError, match=r"CUB.*test images"):
         cub(folder, allow_partial=True)
 
 
@@ -143,7 +143,7 @@ def test_an_unreadable_image_is_named_when_it_is_opened(folder, length):
     path = next(folder.rglob("Bird_0002.jpg"))
     path.write_bytes(path.read_bytes()[:length])
     images = cub(folder).test.images
-    with pytest.raises(ValueError, match=r"Cannot read the image .*Bird_0002\.jpg"):
+    with pytest.raises(ValueError, match=r"Bird_0002\.jpg"):
         images[1]
 
 
@@ -161,17 +161,17 @@ def test_metadata_saved_on_windows_reads_the_same(folder, encoding, rule):
 @pytest.mark.parametrize(
     ("name", "edit", "fault"),
     [
-        (VOTES, lambda lines: lines[:-1], "lacks annotations of image 40"),
-        (VOTES, lambda lines: ["1 313 1 1 0", *lines], "out of range in row 1"),
-        (VOTES, lambda lines: [*lines, "40 1"], "not a table of numbers"),
-        (VOTES, lambda lines: [], "not a table of numbers"),
-        (PERCENTAGES, lambda lines: lines[1:], r"has shape \(3, 312\)"),
-        (PERCENTAGES, lambda lines: [*lines[:3], "nan " * 312], "has nan in row 4"),
-        ("attributes.txt", lambda lines: lines[:100], "does not list 'has_"),
-        ("CUB_200_2011/classes.txt", lambda lines: [*lines, lines[0]], "on line 5"),
-        ("CUB_200_2011/images.txt", lambda lines: [], "is empty"),
-        ("CUB_200_2011/train_test_split.txt", lambda lines: lines[:-1], "see id 40"),
-        ("CUB_200_2011/image_class_labels.txt", lambda lines: ["1 0", *lines[1:]], "id 1 the value '0'"),
+        (VOTES, lambda lines: lines[:-1], "image 40"),
+        (VOTES, lambda lines: ["1 313 1 1 0", *lines], r"row 1\b"),
+        (VOTES, lambda lines: [*lines, "40 1"], "table"),
+        (VOTES, lambda lines: [], "table"),
+        (PERCENTAGES, lambda lines: lines[1:], r"\(3, 312\)"),
+        (PERCENTAGES, lambda lines: [*lines[:3], "nan " * 312], "nan.*row 4"),
+        ("attributes.txt", lambda lines: lines[:100], "'has_"),
+        ("CUB_200_2011/classes.txt", lambda lines: [*lines, lines[0]], "line 5"),
+        ("CUB_200_2011/images.txt", lambda lines: [], "empty"),
+        ("CUB_200_2011/train_test_split.txt", lambda lines: lines[:-1], "id 40"),
+        ("CUB_200_2011/image_class_labels.txt", lambda lines: ["1 0", *lines[1:]], r"id 1\b.*'0'"),
     ],
 )
 def test_damaged_metadata_is_named(folder, name, edit, fault):
@@ -184,12 +184,13 @@ def test_damaged_metadata_is_named(folder, name, edit, fault):
 def test_the_archive_is_downloaded_only_on_request(folder, tmp_path, server, monkeypatch):  # noqa: F811
     monkeypatch.setattr(module, "CUB_URL", f"{server.url}CUB_200_2011.tgz")
     fresh = tmp_path / "fresh"
-    with pytest.raises(MissingData, match=r"Allow downloads, or save http.* as .*fresh.CUB_200_2011\.tgz"):
+    with pytest.raises(MissingData, match=rf"{server.url}CUB.*fresh.CUB_200_2011\.tgz"):
         cub(fresh)
     assert server.ranges == [] and not fresh.exists()
     server.files["CUB_200_2011.tgz"] = b"<html>Moved</html>"
-    with pytest.raises(MissingData, match="did not send the expected file"):
+    with pytest.raises(MissingData, match=f"{server.url}CUB"):
         cub(fresh, allow_download=True)
+    assert len(server.ranges) == 1 and not (fresh / "CUB_200_2011.tgz").exists()
     server.files["CUB_200_2011.tgz"] = Path(shutil.make_archive(tmp_path / "a", "gztar", folder)).read_bytes()
     downloaded = cub(fresh, allow_download=True)
     assert (downloaded.test.bank == cub(folder).test.bank).all()

@@ -92,7 +92,7 @@ def test_lost_edges_make_a_copy_partial(whole):
 @pytest.mark.parametrize("name", [f"{IMAGES}/train", f"{IMAGES}/val", "LOC_val_solution.csv"])
 def test_absent_files_say_where_to_get_them(folder, name):
     (folder / name).rename(folder / "elsewhere")
-    with pytest.raises(MissingData, match=r"is missing.*kaggle\.com.*unpack it into"):
+    with pytest.raises(MissingData, match=rf"{name.rpartition('/')[2]}.*kaggle\.com.*{folder.name}"):
         imagenet(folder, allow_partial=True)
 
 
@@ -104,7 +104,7 @@ def test_absent_files_say_where_to_get_them(folder, name):
         ("LOC_val_solution.csv", lambda lines: [*lines, "unlabelled,"], "line 10"),
         ("LOC_synset_mapping.txt", lambda lines: ["tench", *lines], "line 1"),
         ("wordnet.is_a.txt", lambda lines: ["<html>", *lines], "line 1"),
-        ("wordnet.is_a.txt", lambda lines: [" ".join(line.split()[::-1]) for line in lines], "no path"),
+        ("wordnet.is_a.txt", lambda lines: [" ".join(line.split()[::-1]) for line in lines], "n00001740"),
     ],
 )
 def test_damaged_metadata_is_named(folder, name, edit, fault):
@@ -119,11 +119,12 @@ def test_the_edges_are_downloaded_on_request_and_checked(whole, server, monkeypa
     path.unlink()
     monkeypatch.setattr(module, "WORDNET_URL", f"{server.url}edges")
     monkeypatch.setattr(module, "WORDNET_SHA256", hashlib.sha256(b"".join(sorted(lines))).hexdigest())
-    with pytest.raises(MissingData, match=r"wordnet\.is_a\.txt is missing\. Allow downloads"):
+    with pytest.raises(MissingData, match=rf"wordnet\.is_a\.txt.*{server.url}edges"):
         imagenet(whole)
     server.files["edges"] = b"".join(lines[:-1])
-    with pytest.raises(MissingData, match="did not send the expected file"):
+    with pytest.raises(MissingData, match=f"{server.url}edges"):
         imagenet(whole, allow_download=True)
+    assert len(server.ranges) == 1 and not path.exists()
     server.files["edges"] = b"".join(lines)
     assert (imagenet(whole, allow_download=True).test.concepts == expected).all()
 

@@ -1,5 +1,6 @@
 """Real renders, at a small size."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -41,6 +42,13 @@ def needs_blender():
 
 def hicem(*arguments):
     return CliRunner().invoke(main, ["kitchens", *map(str, arguments)])
+
+
+def refusal(*arguments):
+    "What a command says as it fails."
+    result = hicem(*arguments)
+    assert result.exit_code == 1 and isinstance(result.exception, SystemExit), result.output
+    return result.output
 
 
 def pixels(path):
@@ -117,7 +125,9 @@ def test_a_scene_file_reproduces_its_image(rendered, tmp_path):
     assert hicem("scene", files.scene, tmp_path / "again.png", "--size", 64, "--device", "cpu").exit_code == 0
     assert np.array_equal(pixels(tmp_path / "again.png"), pixels(files.image))
     assert np.array_equal(pixels(tmp_path / "again.mask.png"), pixels(files.mask))
-    assert "is not taken" in hicem("scene", files.scene, files.image).output
+    before = contents(rendered)
+    assert str(files.image) in refusal("scene", files.scene, files.image, "--size", 32)
+    assert contents(rendered) == before
 
     scene = load_scene(files.scene)
     edited = Studio(64, device="cpu").render(replace(scene, light=replace(scene.light, power=300)))
@@ -128,7 +138,7 @@ def test_a_scene_file_reproduces_its_image(rendered, tmp_path):
 def test_shards_in_separate_folders_make_the_same_dataset(rendered, tmp_path):
     for shard in (2, 1):
         assert hicem("render", tmp_path / str(shard), *SMALL, "--shard", f"{shard}/2").exit_code == 0
-    with pytest.raises(ValueError, match="has 2 of 4 train images"):
+    with pytest.raises(ValueError, match=r"\b2\b.*\b4 train.*allow_partial"):
         pseudokitchens(tmp_path / "1")
     assert len(pseudokitchens(tmp_path / "1", allow_partial=True).train.images) == 2
     shutil.copytree(tmp_path / "2", tmp_path / "1", dirs_exist_ok=True)
@@ -177,11 +187,12 @@ def test_the_sheet_shows_each_variant(tmp_path):
 
 def test_other_settings_and_other_folders_are_refused(rendered, tmp_path):
     before = contents(rendered)
-    assert "seed 5, not 6" in hicem("render", rendered, *SMALL, "--seed", 6).output
-    assert "size must be from 16" in hicem("render", rendered, "--size", 100_000).output
+    assert re.search(r"seed\D*5\D*6", refusal("render", rendered, *SMALL, "--seed", 6))
+    assert re.search("size.*16.*100000", refusal("render", rendered, "--size", 100_000))
     assert contents(rendered) == before
     (tmp_path / "notes.txt").write_text("mine")
-    assert "holds other files" in hicem("render", tmp_path, *SMALL).output
+    assert str(tmp_path) in refusal("render", tmp_path, *SMALL)
+    assert contents(tmp_path) == {} and (tmp_path / "notes.txt").read_text() == "mine"
 
 
 SAVE_SYNTHETIC_ASSETS = """
@@ -223,7 +234,7 @@ def test_own_assets_replace_the_built_in_ones(synthetic_assets, tmp_path):
     for picture in (first, second):
         red, green, blue = np.asarray(picture.image)[picture.mask == 1].mean(0)
         assert blue > 1.5 * max(red, green)
-    with pytest.raises(ValueError, match="Apple has variants 0 to 1, not 2"):
+    with pytest.raises(ValueError, match=r"Apple\D*0\D*1\D*2"):
         studio.render(on_the_worktop(("Apple", 2, 0, 0, 1)))
 
 
@@ -231,14 +242,14 @@ def test_own_assets_replace_the_built_in_ones(synthetic_assets, tmp_path):
 def test_an_unusable_asset_is_named(synthetic_assets, tmp_path, name):
     (tmp_path / "assets/Apple").mkdir(parents=True)
     shutil.copy(synthetic_assets / name, tmp_path / "assets/Apple")
-    result = hicem("render", tmp_path / "out", "--assets", tmp_path / "assets")
-    assert result.exit_code == 1 and name in result.output and not (tmp_path / "out").exists()
+    assert name in refusal("render", tmp_path / "out", "--assets", tmp_path / "assets")
+    assert not (tmp_path / "out").exists()
 
 
 def test_the_gpu_agrees_with_the_cpu():
     studio, scene = Studio(64), sample_scene(0, "val", 0)
     if studio.device == "CPU":
-        with pytest.raises(ValueError, match="finds no GPU"):
+        with pytest.raises(ValueError, match=r"GPU.*cpu"):
             Studio(64, device="gpu")
         pytest.skip("Blender finds no GPU")
     on_gpu, on_cpu = studio.render(scene), Studio(64, device="cpu").render(scene)

@@ -138,13 +138,13 @@ def test_scenes_survive_their_json(scenes, tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda s: s.update(recipe="Soup"), "'Soup' is not one of"),
-        (lambda s: s.update(wall=-1), "wall must be a whole number"),
+        (lambda s: s.update(recipe="Soup"), "Soup.*Smoothie"),
+        (lambda s: s.update(wall=-1), "wall.*-1"),
         (lambda s: s.update(colour=1), "colour"),
-        (lambda s: s["light"].update(power="60"), "power must be a positive number"),
-        (lambda s: s["items"][0].update(scale=0), "scale must be a positive number"),
+        (lambda s: s["light"].update(power="60"), "power.*'60'"),
+        (lambda s: s["items"][0].update(scale=0), "scale.*0"),
         (lambda s: s["items"][0].pop("x"), "'x'"),
-        (lambda s: s.update(version=2), "Upgrade hicem"),
+        (lambda s: s.update(version=2), "version 2"),
     ],
 )
 def test_a_bad_edit_is_named(scenes, tmp_path, edit, message):

@@ -44,27 +44,27 @@ class Stored:
         self.model.head.load_state_dict({"weight": weight, "bias": bias})
 
     @torch.no_grad()
-    def logits(self, picture, marks):
+    def logits(self, picture, corrections):
         sizes = [*map(len, sides_by_level(self.tree))]
         levels = floats(picture["encoding"]).view(sum(sizes), -1, 1).split(sizes)
         encoded = [level[:, :-1] for level in levels] + [level[:, -1] for level in levels]
-        return self.model.decide(encoded, marks[None]).logits[0]
+        return self.model.decide(encoded, corrections[None]).logits[0]
 
 
-def contradictory(model, marks):
+def contradictory(model, corrections):
     try:
-        model.rules.check(marks[None])
+        model.rules.check(corrections[None])
     except ValueError:
         return True
     return False
 
 
-def as_marks(values):
+def as_tensor(values):
     return torch.tensor(np.array(values, dtype=np.float32))  # None becomes NaN
 
 
-def as_values(marks):
-    return [None if mark.isnan() else int(mark) for mark in marks]
+def as_values(corrections):
+    return [None if given.isnan() else int(given) for given in corrections]
 
 
 def bare_page(folder):
@@ -126,7 +126,7 @@ READ = """names => {
     return button && Number(button.textContent === "Yes");
   });
   return {
-    marks: chosen("[aria-pressed=true]"),
+    corrections: chosen("[aria-pressed=true]"),
     resolved: chosen("[aria-pressed=true], .pg-implied"),
     truth: chosen(".pg-true"),
     guess: document.querySelector(".pg-guess").textContent,
@@ -137,12 +137,12 @@ READ = """names => {
 
 
 def agreed(page, stored, picture):
-    "What the page shows, once it is seen to be what Python makes of the page's marks."
+    "What the page shows, once it is seen to be what Python makes of the page's corrections."
     shown = page.evaluate(READ, list(stored.tree.names))
-    marks = as_marks(shown["marks"])
-    logits = stored.logits(picture, marks)
-    assert not contradictory(stored.model, marks)
-    assert shown["resolved"] == as_values(stored.model.rules.resolve(marks[None])[0])
+    corrections = as_tensor(shown["corrections"])
+    logits = stored.logits(picture, corrections)
+    assert not contradictory(stored.model, corrections)
+    assert shown["resolved"] == as_values(stored.model.rules.resolve(corrections[None])[0])
     assert shown["guess"] == stored.classes[logits.argmax()]
     assert shown["right"] == (logits.argmax() == picture["label"])
     np.testing.assert_allclose(shown["heights"], 100 * logits.softmax(0), atol=0.02)
@@ -155,24 +155,28 @@ def test_clicked_corrections_give_pythons_predictions(page, stored):
         position = int(rng.integers(len(group["pictures"])))
         pick(page, number, position)
         before = agreed(page, stored, picture := group["pictures"][position])
-        assert set(before["marks"]) == {None}
+        assert set(before["corrections"]) == {None}
         for column, value in rng.integers([len(stored.tree), 2], size=(12, 2)).tolist():
             answer(page, stored.tree.names[column], value).click()
-            after, wanted = agreed(page, stored, picture), list(before["marks"])
+            after, wanted = agreed(page, stored, picture), list(before["corrections"])
             wanted[column] = None if wanted[column] == value else value
+            withdrawn = []
             for other in set(range(len(wanted))) - {column}:
-                pair = [mark if c in (column, other) else None for c, mark in enumerate(wanted)]
-                if contradictory(stored.model, as_marks(pair)):
-                    wanted[other], withdrawals = None, withdrawals + 1
-                    assert "contradicts" in page.locator(".pg-message").inner_text()
-            assert after["marks"] == wanted
+                pair = [given if c in (column, other) else None for c, given in enumerate(wanted)]
+                if contradictory(stored.model, as_tensor(pair)):
+                    wanted[other], withdrawn = None, [*withdrawn, stored.tree.names[other]]
+            message, withdrawals = page.inner_text(".pg-message"), withdrawals + len(withdrawn)
+            assert all(
+                told in message for told in (withdrawn if len(withdrawn) < 3 else [f" {len(withdrawn)} "])
+            )
+            assert after["corrections"] == wanted
             before, changes = after, changes + (after["guess"] != before["guess"])
     assert withdrawals > 3 and changes > 3
 
 
 DECIDE = """([model, cases]) => {
   const hicem = new HiCEM(model);
-  return cases.map(([encoding, marks]) => hicem.decide(encoding, marks));
+  return cases.map(([encoding, corrections]) => hicem.decide(encoding, corrections));
 }"""
 
 
@@ -181,10 +185,10 @@ def test_every_picture_agrees_with_python_under_random_corrections(page, stored)
     for picture in (picture for group in stored.groups for picture in group["pictures"]):
         for share in np.linspace(0, 1, 8):
             values = rng.random(len(stored.tree)) < 0.3
-            marks = as_marks(np.where(rng.random(len(values)) < share, values, np.nan))
-            if not contradictory(stored.model, marks):
-                cases.append([picture["encoding"], as_values(marks)])
-                expected.append(stored.logits(picture, marks))
+            corrections = as_tensor(np.where(rng.random(len(values)) < share, values, np.nan))
+            if not contradictory(stored.model, corrections):
+                cases.append([picture["encoding"], as_values(corrections)])
+                expected.append(stored.logits(picture, corrections))
     found = page.evaluate(DECIDE, [stored.data["model"], cases])
     assert len(cases) > 250
     np.testing.assert_allclose([case["logits"] for case in found], torch.stack(expected), atol=2e-3)
@@ -207,29 +211,31 @@ def test_the_script_finishes_the_forward_pass_of_any_tree(script, synthetic_hier
       return rows.map(row => row.some((m, c) => m !== null && hicem.contradictions(row, c, m).length));
     }"""
     assert script.evaluate(objects, [describe_model(model), [*map(as_values, synthetic_marks)]]) == clashes
-    marks = synthetic_marks[~torch.tensor(clashes)]
-    features = 5 * torch.randn(len(marks), 5)
-    cases = [*map(list, zip(encodings(model, features), map(as_values, marks), strict=True))]
+    corrections = synthetic_marks[~torch.tensor(clashes)]
+    features = 5 * torch.randn(len(corrections), 5)
+    cases = [*map(list, zip(encodings(model, features), map(as_values, corrections), strict=True))]
     found, expected = (
         script.evaluate(DECIDE, [describe_model(model), cases]),
-        model(features, interventions=marks),
+        model(features, interventions=corrections),
     )
     np.testing.assert_allclose([case["logits"] for case in found], expected.logits, atol=1e-4)
-    np.testing.assert_allclose(found[0]["probs"], expected.concept_probs[0], atol=1e-4)  # has no marks
-    assert [case["resolved"] for case in found] == [*map(as_values, model.rules.resolve(marks))]
+    np.testing.assert_allclose(found[0]["probs"], expected.concept_probs[0], atol=1e-4)  # has no corrections
+    assert [case["resolved"] for case in found] == [*map(as_values, model.rules.resolve(corrections))]
 
 
 def test_each_group_is_what_its_name_says(page, stored):
     names = ["Wrong, until", "Wrong, and stays", "Right, until", "Right, and stays"]
+    messages = {True: set(), False: set()}  # by whether the answer ends up right
     for name, group in zip(names, stored.groups, strict=True):
         page.get_by_role("radio", name=name).check()
         picture = group["pictures"][0]
         assert agreed(page, stored, picture)["right"] == name.startswith("Right")
         page.get_by_role("button", name="Correct all").click()
         shown = agreed(page, stored, picture)
-        assert shown["marks"] == picture["truth"]
+        assert shown["corrections"] == picture["truth"]
         assert shown["right"] == (name.startswith("Right") != name.endswith("until"))
-        assert ("yet the sum is wrong" in page.locator(".pg-message").inner_text()) != shown["right"]
+        messages[shown["right"]].add(page.inner_text(".pg-message"))
+    assert messages[True].isdisjoint(messages[False])
     right = sum(group["size"] for group in stored.groups if group["before"])
     assert f"{right / stored.data['setup']['sizes']['test']:.1%} right" in page.inner_text(".pg-about")
 
@@ -240,11 +246,11 @@ def test_the_truth_and_the_prototypes_come_on_request(page, stored):
     page.get_by_label("Show true values").check()
     assert agreed(page, stored, picture)["truth"] == picture["truth"]
     page.get_by_role("button", name="Correct one").click()
-    marks = agreed(page, stored, picture)["marks"]
-    (column,) = (column for column, mark in enumerate(marks) if mark is not None)
-    assert marks[column] == picture["truth"][column]
+    corrections = agreed(page, stored, picture)["corrections"]
+    (column,) = (column for column, given in enumerate(corrections) if given is not None)
+    assert corrections[column] == picture["truth"][column]
     page.get_by_role("button", name="Clear").click()
-    assert set(agreed(page, stored, picture)["marks"]) == {None}
+    assert set(agreed(page, stored, picture)["corrections"]) == {None}
     prototypes = page.get_by_role("img", name=f"Prototypes of {name}").locator("img")
     assert prototypes.count() == 0
     page.get_by_role("button", name=name).click()
@@ -259,8 +265,9 @@ def test_a_keyboard_works_it_on_a_small_screen(page, stored):
     page.locator(".pg-groups input").first.focus()
     for key in ("ArrowRight", "Tab", "ArrowRight", "ArrowRight", *["Tab"] * 5, "Space"):
         page.keyboard.press(key)
-    assert agreed(page, stored, stored.groups[1]["pictures"][2])["marks"][0] == 1
-    assert "The model says" in page.locator("#playground").get_by_role("status").inner_text()
+    assert agreed(page, stored, stored.groups[1]["pictures"][2])["corrections"][0] == 1
+    announced = page.locator("#playground").get_by_role("status").inner_text()
+    assert page.inner_text(".pg-guess") in re.findall(r"\d+", announced.replace(stored.tree.names[0], ""))
     both_in_view = """() => {
       const [focused, result] = [document.activeElement, document.querySelector(".pg-result")].map(
         node => node.getBoundingClientRect());
@@ -279,8 +286,8 @@ def check_groups(stored):
     assert sum(group["size"] for group in stored.groups) == stored.data["setup"]["sizes"]["test"]
     for group in stored.groups:
         for picture in group["pictures"]:
-            marks = as_marks([[None] * len(stored.tree), picture["truth"]])
-            hits = [stored.logits(picture, row).argmax() == picture["label"] for row in marks]
+            corrections = as_tensor([[None] * len(stored.tree), picture["truth"]])
+            hits = [stored.logits(picture, row).argmax() == picture["label"] for row in corrections]
             assert hits == [group["before"], group["after"]]
 
 
@@ -307,4 +314,4 @@ def test_a_fresh_export_opens_and_one_of_another_version_is_refused(browser, tmp
         assert "smoke profile" in page.inner_text(".pg-about")
         save_playground(tmp_path / "playground" / "data.js", data | {"version": 99})
         page.reload()
-        assert "another version" in page.inner_text("#playground")
+        assert "data.js" in page.inner_text("#playground") and not page.locator("#playground button").count()
