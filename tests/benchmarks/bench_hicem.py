@@ -73,6 +73,7 @@ def measure():
         "step, speed-up over the loop",
         seconds["loop"] / seconds["fused"],
         "x",
-        at_least=5.5,  # it measures about 7, give or take a tenth; the floor would give about 11
+        # A fifth below what it measures: 7 on two threads, and 4.6 on one.
+        at_least=5.5 if torch.get_num_threads() > 1 else 3.6,
         detail=milliseconds(seconds, "fused", "loop", "floor"),
     )
