@@ -64,17 +64,20 @@ MODULES = {
     "splitting.kernels": "_kernels.sae",
     "splitting.turtle_kernels": "_kernels.turtle",
     "spreadsheets": "support.spreadsheets",
+    "study.pages": "_released.study",
     "storage": "support.storage",
 }
 
 # %% ../../nbs/released/aliases.ipynb #326dc043
 _SUBCLASSES = ("TrainingHiCEM", "DropoutHiCEM", "BorrowingHiCEM", "BorrowingDropoutHiCEM")
+_SKINS = ("SKIN_PIXELS", "skin_positions", "grain", "mottled", "speckled")
 NAMES = {
     "_kernels.compiling": {"suits_loops": "support.runtime.suits_loops"},
     "backbones.registry": {"encode_images": "_released.encoding.encode_images"},
     "estimator.arguments": {"read_marks": "estimator.arguments.read_interventions"},
     "estimator.fitting": {name: f"_released.estimator.{name}" for name in _SUBCLASSES},
     "inputs.images": {"open_image": "support.image_files.open_image"},
+    "kitchens.assets.organic": {name: f"kitchens.materials.{name}" for name in _SKINS},
     "models.interventions": {"mark": "models.interventions.as_interventions"},
     "models.label_free": {"Lesson": "models.label_free.TeacherScores"},
     "paper.run.discovery": {name: f"splitting.bank.{name}" for name in ("Discovery", "bank_columns")},
@@ -85,7 +88,6 @@ NAMES = {
     "paper.show.tables": {
         n: f"paper.reported.{n}" for n in ("all_results", "comparison", "reported_numbers")
     },
-    "study.pages": {name: f"_released.study.{name}" for name in ("TEMPLATES", "STYLE", "SCRIPT")},
     "support.provenance": {"code_fingerprint": "_released.provenance.code_fingerprint"},
     "training": {"random_marks": "training.keep_at_random"},
 }
