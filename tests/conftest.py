@@ -68,7 +68,7 @@ def synthetic_hierarchy(seed):
 
 
 @pytest.fixture
-def synthetic_marks(synthetic_hierarchy, seed):
+def synthetic_interventions(synthetic_hierarchy, seed):
     "Random corrections, from none in the first row to all in the last; many contradict each other."
     rng, shape = np.random.default_rng([seed, 1]), (32, len(synthetic_hierarchy))
     marked = rng.random(shape) < np.linspace(0, 1, shape[0])[:, None] ** 2

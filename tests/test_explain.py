@@ -21,11 +21,13 @@ def model():
     return HiCEMClassifier(hierarchy=KNOWN, max_epochs=20, random_state=0).fit(X, y, concepts=TRUTH)
 
 
-def test_contributions_add_up_in_any_tree_under_any_corrections(synthetic_hierarchy, synthetic_marks, seed):
+def test_contributions_add_up_in_any_tree_under_any_corrections(
+    synthetic_hierarchy, synthetic_interventions, seed
+):
     with seeded(seed):
         network, features = HiCEM(synthetic_hierarchy, 5, 3).double(), 3 * torch.randn(32, 5).double()
-    terms = contributions(network, network.encode(features), synthetic_marks)
-    expected = as_loop(network, features, synthetic_marks)
+    terms = contributions(network, network.encode(features), synthetic_interventions)
+    expected = as_loop(network, features, synthetic_interventions)
     torch.testing.assert_close(terms.sum(1) + network.head.bias, expected.logits)
     tops = np.array([path.partition("/")[0] for path in synthetic_hierarchy.paths])
     for column, weights in enumerate(network.head.weight.split(16, dim=1)):
@@ -34,9 +36,9 @@ def test_contributions_add_up_in_any_tree_under_any_corrections(synthetic_hierar
         )
 
 
-def test_an_unsettled_concept_can_be_answered_either_way(synthetic_hierarchy, synthetic_marks):
+def test_an_unsettled_concept_can_be_answered_either_way(synthetic_hierarchy, synthetic_interventions):
     network = HiCEM(synthetic_hierarchy, 5, 3).double()
-    given = network.rules.drop_overruled(synthetic_marks[:12])
+    given = network.rules.drop_overruled(synthetic_interventions[:12])
     for row, settled in zip(given, settled_values(network, given), strict=True):
         try:
             network.rules.check(row[None])

@@ -22,8 +22,11 @@ def model(synthetic_hierarchy, seed):
 
 
 @pytest.fixture
-def synthetic_features(synthetic_marks, seed):
-    return 2 * torch.randn(len(synthetic_marks), 6, generator=torch.Generator().manual_seed(seed)).double()
+def synthetic_features(synthetic_interventions, seed):
+    return (
+        2
+        * torch.randn(len(synthetic_interventions), 6, generator=torch.Generator().manual_seed(seed)).double()
+    )
 
 
 def gradients(prediction, inputs):
@@ -40,10 +43,12 @@ def predicted(model, features, interventions, fused):
 
 @pytest.mark.parametrize("fused", [False, True], ids=["batched", "fused"])
 @pytest.mark.parametrize("corrected", [False, True], ids=["uncorrected", "corrected"])
-def test_the_model_is_the_loop(model, synthetic_features, synthetic_marks, corrected, fused):
+def test_the_model_is_the_loop(model, synthetic_features, synthetic_interventions, corrected, fused):
     features = synthetic_features.requires_grad_()
-    ours = predicted(model, features, synthetic_marks if corrected else None, fused)
-    looped = as_loop(model, features, synthetic_marks if corrected else synthetic_marks * torch.nan)
+    ours = predicted(model, features, synthetic_interventions if corrected else None, fused)
+    looped = as_loop(
+        model, features, synthetic_interventions if corrected else synthetic_interventions * torch.nan
+    )
     assert_close(tuple(ours), tuple(looped), rtol=1e-10, atol=1e-12)
     inputs = [features, *model.parameters()]
     assert_close(gradients(ours, inputs), gradients(looped, inputs), rtol=1e-8, atol=1e-10)
@@ -154,11 +159,13 @@ def test_divergence_reaches_the_loss():
     assert Learner(model, batch, TrainingSettings(), torch.Generator()).step(batch, batch.concepts).isnan()
 
 
-def test_a_correction_touches_its_own_example_and_call_only(model, synthetic_features, synthetic_marks):
+def test_a_correction_touches_its_own_example_and_call_only(
+    model, synthetic_features, synthetic_interventions
+):
     before = model(synthetic_features)
-    together = model.decide(model.encode(synthetic_features), synthetic_marks)
+    together = model.decide(model.encode(synthetic_features), synthetic_interventions)
     for rows in (slice(0, 1), slice(20, 21), slice(25, 32)):
-        alone = model.decide(model.encode(synthetic_features[rows]), synthetic_marks[rows])
+        alone = model.decide(model.encode(synthetic_features[rows]), synthetic_interventions[rows])
         assert_close(alone.logits, together.logits[rows])
     assert not torch.equal(together.logits, before.logits)
     assert torch.equal(together.concept_probs, before.concept_probs)

@@ -35,9 +35,9 @@ def contradicts_itself(hierarchy, row):
     return len(dict(claims(hierarchy, row))) < len(claims(hierarchy, row))
 
 
-def test_exactly_the_contradictory_corrections_are_refused(synthetic_hierarchy, synthetic_marks):
+def test_exactly_the_contradictory_corrections_are_refused(synthetic_hierarchy, synthetic_interventions):
     rules = InterventionRules(synthetic_hierarchy)
-    for row in synthetic_marks:
+    for row in synthetic_interventions:
         if contradicts_itself(synthetic_hierarchy, row):
             with pytest.raises(ValueError, match=r"=(True|False) and .* contradict"):
                 rules.check(row[None])
@@ -45,28 +45,36 @@ def test_exactly_the_contradictory_corrections_are_refused(synthetic_hierarchy, 
             rules.check(row[None])
 
 
-def test_consistent_corrections_resolve_as_a_walk_up_the_tree_does(synthetic_hierarchy, synthetic_marks):
+def test_consistent_corrections_resolve_as_a_walk_up_the_tree_does(
+    synthetic_hierarchy, synthetic_interventions
+):
     tree = synthetic_hierarchy
-    for row, resolved in zip(synthetic_marks, InterventionRules(tree).resolve(synthetic_marks), strict=True):
+    for row, resolved in zip(
+        synthetic_interventions, InterventionRules(tree).resolve(synthetic_interventions), strict=True
+    ):
         if not contradicts_itself(tree, row):
             known = dict(claims(tree, row))
             sides = {tree.side_of(c) for c in tree.sub_concepts if known.get(c)}
             assert given(resolved) == {c: 0 for side in sides for c in tree.children(side)} | known
 
 
-def test_where_labels_disagree_the_parents_own_wins(synthetic_hierarchy, synthetic_marks):
+def test_where_labels_disagree_the_parents_own_wins(synthetic_hierarchy, synthetic_interventions):
     tree = synthetic_hierarchy
-    for row, resolved in zip(synthetic_marks, InterventionRules(tree).resolve(synthetic_marks), strict=True):
+    for row, resolved in zip(
+        synthetic_interventions, InterventionRules(tree).resolve(synthetic_interventions), strict=True
+    ):
         labels, values = given(row), given(resolved)
         for column, label in labels.items():
             overruled = label and any(labels.get(c, v) != v for c, v in consequences(tree, column).items())
             assert values.get(column) != 1 if overruled else values[column] == label
 
 
-def test_dropping_contradictions_leaves_none_and_spares_everything_else(synthetic_hierarchy, synthetic_marks):
+def test_dropping_contradictions_leaves_none_and_spares_everything_else(
+    synthetic_hierarchy, synthetic_interventions
+):
     tree = synthetic_hierarchy
-    kept = InterventionRules(tree).drop_contradictions(synthetic_marks)
-    for before, after in zip(synthetic_marks, kept, strict=True):
+    kept = InterventionRules(tree).drop_contradictions(synthetic_interventions)
+    for before, after in zip(synthetic_interventions, kept, strict=True):
         dropped = dict(given(before).items() - given(after).items())
         assert not contradicts_itself(tree, after) and given(after).items() <= given(before).items()
         for column, value in dropped.items():
@@ -74,14 +82,18 @@ def test_dropping_contradictions_leaves_none_and_spares_everything_else(syntheti
             assert any((c, 1 - v) in claims(tree, before) for c, v in consequences(tree, column).items())
 
 
-def test_the_order_in_which_siblings_are_declared_does_not_matter(synthetic_hierarchy, synthetic_marks):
+def test_the_order_in_which_siblings_are_declared_does_not_matter(
+    synthetic_hierarchy, synthetic_interventions
+):
     def mirror(concept):
         return Concept(concept.name, map(mirror, concept.positive[::-1]), map(mirror, concept.negative[::-1]))
 
     mirrored = Hierarchy(map(mirror, synthetic_hierarchy.concepts[::-1]))
     columns = [synthetic_hierarchy.index(path) for path in mirrored.paths]
-    expected = InterventionRules(synthetic_hierarchy).resolve(synthetic_marks)[:, columns]
-    assert_close(InterventionRules(mirrored).resolve(synthetic_marks[:, columns]), expected, equal_nan=True)
+    expected = InterventionRules(synthetic_hierarchy).resolve(synthetic_interventions)[:, columns]
+    assert_close(
+        InterventionRules(mirrored).resolve(synthetic_interventions[:, columns]), expected, equal_nan=True
+    )
 
 
 def test_the_order_in_which_corrections_are_given_does_not_matter():

@@ -92,14 +92,14 @@ def test_ones_own_steps_are_the_packages(kind, options):
 
 @pytest.mark.parametrize("rate", [0.5, 1])
 def test_labels_that_contradict_each_other_in_any_tree_can_be_trained_on(
-    synthetic_hierarchy, synthetic_marks, rate
+    synthetic_hierarchy, synthetic_interventions, rate
 ):
     with seeded(0):
         model = HiCEM(synthetic_hierarchy, 2, 3, side_dropout=True)
         prediction = model(
-            torch.ones(32, 2), interventions=random_interventions(model, synthetic_marks, rate)
+            torch.ones(32, 2), interventions=random_interventions(model, synthetic_interventions, rate)
         )
-    assert JointLoss()(prediction, torch.zeros(32).long(), synthetic_marks).isfinite()
+    assert JointLoss()(prediction, torch.zeros(32).long(), synthetic_interventions).isfinite()
 
 
 @pytest.mark.parametrize("rate", [0, 0.25, 1])

@@ -202,16 +202,21 @@ def script(browser):
 
 
 @torch.no_grad()
-def test_the_script_finishes_the_forward_pass_of_any_tree(script, synthetic_hierarchy, synthetic_marks, seed):
+def test_the_script_finishes_the_forward_pass_of_any_tree(
+    script, synthetic_hierarchy, synthetic_interventions, seed
+):
     torch.manual_seed(seed)
     model = HiCEM(synthetic_hierarchy, 5, 3, embedding_size=4)
-    clashes = [contradictory(model, row) for row in synthetic_marks]
+    clashes = [contradictory(model, row) for row in synthetic_interventions]
     objects = """([model, rows]) => {
       const hicem = new HiCEM(model);
       return rows.map(row => row.some((m, c) => m !== null && hicem.contradictions(row, c, m).length));
     }"""
-    assert script.evaluate(objects, [describe_model(model), [*map(as_values, synthetic_marks)]]) == clashes
-    corrections = synthetic_marks[~torch.tensor(clashes)]
+    assert (
+        script.evaluate(objects, [describe_model(model), [*map(as_values, synthetic_interventions)]])
+        == clashes
+    )
+    corrections = synthetic_interventions[~torch.tensor(clashes)]
     features = 5 * torch.randn(len(corrections), 5)
     cases = [*map(list, zip(encodings(model, features), map(as_values, corrections), strict=True))]
     found, expected = (

@@ -71,8 +71,12 @@ MODULES = {
 # %% ../../nbs/released/aliases.ipynb #326dc043
 _SUBCLASSES = ("TrainingHiCEM", "DropoutHiCEM", "BorrowingHiCEM", "BorrowingDropoutHiCEM")
 _SKINS = ("SKIN_PIXELS", "skin_positions", "grain", "mottled", "speckled")
+_SAE_STEPS = ("Objective", "Passes", "COMPILED", "TILED", "batch_cutoff", "tuned_backward")
+_TURTLE_STEPS = ["INNER_STEPS", "LEARNING_RATE", "ENTROPY_WEIGHT", "Runs", "stack_views", "stack_models"]
+_TURTLE_STEPS += ["BatchedSteps", "CompiledSteps", "fit_tuned", "soft_labels"]
 NAMES = {
     "_kernels.compiling": {"suits_loops": "support.runtime.suits_loops"},
+    "_kernels.sae": {"sum_rows": "splitting.sae_steps.sum_rows"},
     "backbones.registry": {"encode_images": "_released.encoding.encode_images"},
     "estimator.arguments": {"read_marks": "estimator.arguments.read_interventions"},
     "estimator.fitting": {name: f"_released.estimator.{name}" for name in _SUBCLASSES},
@@ -88,6 +92,9 @@ NAMES = {
     "paper.show.tables": {
         n: f"paper.reported.{n}" for n in ("all_results", "comparison", "reported_numbers")
     },
+    "splitting.sae": {name: f"splitting.sae_steps.{name}" for name in _SAE_STEPS},
+    "splitting.turtle": {name: f"splitting.turtle_steps.{name}" for name in _TURTLE_STEPS}
+    | {"silhouettes": "splitting.silhouette.silhouettes"},
     "support.provenance": {"code_fingerprint": "_released.provenance.code_fingerprint"},
     "training": {"random_marks": "training.keep_at_random"},
 }

@@ -13,7 +13,13 @@ import numpy as np
 from ...backbones.clip import ClipBackbone
 from ...datasets.phrases import Phrases, truth_on_test
 from ...metrics import concept_aucs, defined_mean
-from ...models.label_free import LabelFreeCBM, Lesson, NoConceptSurvives, fit_label_free, similarities
+from hicem.models.label_free import (
+    LabelFreeCBM,
+    NoConceptSurvives,
+    TeacherScores,
+    fit_label_free,
+    similarities,
+)
 from ...models.post_hoc import PostHocCBM, add_residual, fit_learned_pcbm, fit_pcbm
 from .scoring import Outcome
 from .stages import Trial, Workspace
@@ -62,7 +68,7 @@ def _fit_label_free(trial: Trial, features: dict[str, Array]) -> LabelFreeCBM:
     def fit() -> dict[str, Array]:
         teacher = space.raw_features("teacher")
         train, validation = (
-            Lesson(features[n], similarities(teacher[n], text)) for n in ("train", "validation")
+            TeacherScores(features[n], similarities(teacher[n], text)) for n in ("train", "validation")
         )
         return fit_label_free(
             train,
