@@ -35,8 +35,7 @@ def _siblings(members: Iterable[str | Concept], role: str) -> tuple[Concept, ...
     if isinstance(members, str | Mapping):
         raise TypeError(f"The {role} must be a list of names or Concepts, not {members!r}.")
     concepts = tuple(member if isinstance(member, Concept) else Concept(member) for member in members)
-    repeated = [name for name, count in Counter(c.name for c in concepts).items() if count > 1]
-    if repeated:
+    if repeated := [name for name, count in Counter(c.name for c in concepts).items() if count > 1]:
         raise ValueError(f"The {role} repeat {repeated}. Give each its own name.")
     return concepts
 
@@ -87,7 +86,7 @@ class Hierarchy:
         return len(self.paths)
 
     def __repr__(self) -> str:
-        return "\n".join(line for c in self.concepts for line in (c.name, *_branches(c, "")))
+        return "\n".join(self.outline().values())
 
     @property
     def n_top(self) -> int:
@@ -113,17 +112,25 @@ class Hierarchy:
             raise ValueError(f"{self.paths[column]!r} is a top-level concept and has no parent.")
         return side
 
-    def children(self, side: Side) -> list[int]:
-        "The columns of the sub-concepts on `side`."
+    def children(self, side: Side | None) -> list[int]:
+        "The columns of the sub-concepts on `side`; for None, the top level."
         return [column for column, parent in enumerate(self.parents) if parent == side]
 
+    def below(self, column: int) -> list[int]:
+        "The columns of the sub-concepts on both sides of `column`, positive first."
+        return self.children(Side(column, True)) + self.children(Side(column, False))
 
-def _branches(concept: Concept, indent: str) -> Iterator[str]:
-    children = [("", child) for child in concept.positive] + [("~", child) for child in concept.negative]
-    for position, (sign, child) in enumerate(children, 1):
-        last = position == len(children)
-        yield f"{indent}{'└──' if last else '├──'} {sign}{child.name}"
-        yield from _branches(child, indent + ("    " if last else "│   "))
+    def outline(self) -> dict[int, str]:
+        "Each column's line of the printed tree, in the order of printing."
+        return dict(line for top in self.levels[0] for line in _branches(self, top, "", ""))
+
+
+def _branches(hierarchy: Hierarchy, column: int, twig: str, indent: str) -> Iterator[tuple[int, str]]:
+    yield column, twig + hierarchy.names[column]
+    for child in (children := hierarchy.below(column)):
+        fork, trunk = ("└── ", "    ") if child == children[-1] else ("├── ", "│   ")
+        sign = "" if hierarchy.side_of(child).positive else "~"
+        yield from _branches(hierarchy, child, indent + fork + sign, indent + trunk)
 
 # %% ../nbs/api/hierarchy.ipynb #7014d0fa
 def grow(hierarchy: Hierarchy, children: Mapping[Side, Sequence[str]]) -> Hierarchy:

@@ -68,22 +68,15 @@ def _features(examples: Labelled, given: dict[str, Any]) -> tuple[Array, dict[st
 _SETTINGS = ("depth", "sides", "method", "max_children", "max_epochs")
 
 
-def _fitted(examples: Labelled, features: Array, held: Array, given: dict[str, Any]) -> HiCEMClassifier:
-    settings = {name: given[name] for name in _SETTINGS if given[name] is not None}
-    model = HiCEMClassifier(**settings, device=given["device"], random_state=given["seed"])
-    show_notes([f"Fitting on {(~held).sum():,} rows."])
-    return model.fit(features[~held], examples.classes[~held], concepts=examples.concepts[~held])
-
-
 def _fit_and_save(examples: Labelled, given: dict[str, Any]) -> HiCEMClassifier:
     features, backbone = _features(examples, given)
     held = hold_out(examples.classes, given["hold_back"], given["seed"])
-    model, scores = _fitted(examples, features, held, given), None
-    if held.any():
-        classes = examples.classes
-        scores = held_back_scores(
-            model, features[held], classes[held], examples.concepts[held], classes[~held]
-        )
+    settings = {name: given[name] for name in _SETTINGS if given[name] is not None}
+    model = HiCEMClassifier(**settings, device=given["device"], random_state=given["seed"])
+    show_notes([f"Fitting on {(~held).sum():,} rows."])
+    model.fit(features[~held], examples.classes[~held], concepts=examples.concepts[~held])
+    held_back = features[held], examples.classes[held], examples.concepts[held]
+    scores = held_back_scores(model, *held_back, examples.classes[~held]) if held.any() else None
     model.source_ = describe_source(given["labels"], examples, ~held, backbone) | {"held_back": scores}
     _check_destination(given["out"], overwrite=given["overwrite"])  # another fit may have finished meanwhile
     model.save(given["out"])
@@ -107,7 +100,7 @@ class _Registered(click.Choice):  # type: ignore[type-arg]
     def choices(self) -> Sequence[str]:  # type: ignore[override]
         return [name for registry in self._registries for name in registry]
 
-# %% ../../nbs/api/cli/fit.ipynb #9ad8ebb2
+# %% ../../nbs/api/cli/fit.ipynb #009f04c1
 @click.command(context_settings={"show_default": True})
 @click.argument("labels", type=FILE)
 @click.option("--target", metavar="COLUMN", required=True, help="The column of classes to predict.")
@@ -132,10 +125,6 @@ def fit(**given: Any) -> None:
     Columns of yes and no are the concepts, and an empty cell is unknown. The input is the column of image
     paths or, without one, the numeric columns.
     """
-    _run(given)
-
-# %% ../../nbs/api/cli/fit.ipynb #6cf027d7
-def _run(given: dict[str, Any]) -> None:
     _check_destination(given["out"], overwrite=given["overwrite"])
     pick_device(given["device"])
     examples = read_labelled(

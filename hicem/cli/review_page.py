@@ -8,8 +8,7 @@ __all__ = ['review_page']
 # %% ../../nbs/api/cli/review_page.ipynb #f57424fe
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from .summary import accuracy_lines, concept_table
 from ..estimator.classifier import HiCEMClassifier
-from ..hierarchy import Side
 from ..support.image_files import open_image
 from ..support.progress import progress
 from ..support.storage import Array
@@ -81,9 +79,7 @@ def _concept_views(model: HiCEMClassifier, features: Array | None) -> list[dict[
                 "groups": _chosen(members),
                 "classes": [(name, count / len(members)) for name, count in commonest],
                 "numbers": None if features is None else _numbers(model, features, labels, column),
-                "children": [
-                    c for positive in (True, False) for c in hierarchy.children(Side(column, positive))
-                ],
+                "children": hierarchy.below(column),
             }
         )
     return views
@@ -108,12 +104,9 @@ def review_page(
 ) -> str:
     "The page's HTML. With neither images nor features, it lists each concept's rows by number."
     source, views = model.source_ or {}, _concept_views(model, features)
-    thumbnail: Callable[[int], str] = cache(lambda row: _thumbnail((images or [])[row]))
-    shown = [
-        row for view in views if not view["children"] for rows in view["groups"].values() for row in rows
-    ]
-    for row in progress(shown if images else [], "thumbnails", unit="image"):
-        thumbnail(row)
+    groups = [rows for view in views if not view["children"] for rows in view["groups"].values()]
+    shown = {row: images[row] for rows in groups for row in rows} if images else {}
+    thumbnails = {row: _thumbnail(path) for row, path in progress(shown.items(), "thumbnails", unit="image")}
     loader = PackageLoader("hicem", "cli")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters["number"] = _number
@@ -123,5 +116,5 @@ def review_page(
         classes=source.get("classes"),
         table_rows=source.get("rows"),
         images=images,
-        thumbnail=thumbnail,
+        thumbnails=thumbnails,
     )

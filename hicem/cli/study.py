@@ -14,6 +14,7 @@ from pathlib import Path
 import click
 
 import hicem
+from .options import FILE
 from ..inputs.source import training_images
 from ..study import analysis
 from ..study.app import create_app, make_server
@@ -22,7 +23,7 @@ from ..study.folder import Study, open_study, read_plain_text, require_empty
 from ..study.questions import IMAGE, MAX_QUESTIONS, RELATIONSHIP, deal
 
 # %% ../../nbs/api/cli/study.ipynb #33b9ae12
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_EXISTING = click.Path(exists=True, path_type=Path)
 _folder_argument = click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 
 
@@ -69,13 +70,13 @@ def _training_images(model: object, images: Path | None) -> list[Path]:
 
 # %% ../../nbs/api/cli/study.ipynb #265c9983
 @study.command()
-@click.argument("model", type=click.Path(exists=True, path_type=Path))
+@click.argument("model", type=_EXISTING)
 @_folder_argument
-@click.option("--consent", type=_FILE, help="What participants agree to, as plain text.")
-@click.option("--words", type=_FILE, help="Control words, one a line. By default, other concepts' names.")
+@click.option("--consent", type=FILE, help="What participants agree to, as plain text.")
+@click.option("--words", type=FILE, help="Control words, one a line. By default, other concepts' names.")
 @click.option(
     "--images",
-    type=click.Path(exists=True, path_type=Path),
+    type=_EXISTING,
     help="The folder that the training images have moved to, or a file that lists them, one a line.",
 )
 @click.option(

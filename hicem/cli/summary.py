@@ -14,7 +14,7 @@ import pandas as pd
 from scipy.stats import binomtest
 
 from ..estimator.classifier import HiCEMClassifier
-from ..hierarchy import Hierarchy, Side
+from ..hierarchy import Hierarchy
 from ..support.storage import Array
 
 # %% ../../nbs/api/cli/summary.ipynb #1f2d70ac
@@ -50,14 +50,7 @@ def accuracy_lines(scores: Mapping[str, Any] | None) -> list[str]:
 # %% ../../nbs/api/cli/summary.ipynb #acd0dbfe
 def reading_order(hierarchy: Hierarchy) -> list[int]:
     "The columns in the order that the tree prints."
-
-    def below(column: int) -> list[int]:
-        children = [
-            child for positive in (True, False) for child in hierarchy.children(Side(column, positive))
-        ]
-        return [column, *(descendant for child in children for descendant in below(child))]
-
-    return [column for top in hierarchy.levels[0] for column in below(top)]
+    return list(hierarchy.outline())
 
 # %% ../../nbs/api/cli/summary.ipynb #c8960bf7
 def concept_table(model: HiCEMClassifier) -> pd.DataFrame:
@@ -69,7 +62,7 @@ def concept_table(model: HiCEMClassifier) -> pd.DataFrame:
 
 def tree_lines(model: HiCEMClassifier) -> list[str]:
     "The tree, with each concept's figures beside it."
-    branches = repr(model.hierarchy_).split("\n")
+    branches = model.hierarchy_.outline().values()
     width = max(map(len, [*branches, "concept"]))
     lines = [f"{'concept':<{width}}  support  share  stability"]
     for branch, row in zip(branches, concept_table(model).itertuples(), strict=True):

@@ -89,10 +89,9 @@ def _table(values: Any, role: str, X: Any, n_rows: int) -> pd.DataFrame:
     table = pd.DataFrame(values)
     if len(table) != n_rows:
         raise ValueError(f"{role} has {len(table)} rows and X has {n_rows}. Give one row per example.")
-    if isinstance(X, pd.DataFrame) and isinstance(values, pd.DataFrame | pd.Series):
-        reordered = not X.index.equals(table.index) and set(X.index) == set(table.index)
-        if reordered:
-            raise ValueError(f"{role} has the rows of X in another order. Pass {role}.loc[X.index].")
+    indexed = isinstance(X, pd.DataFrame) and isinstance(values, pd.DataFrame | pd.Series)
+    if indexed and not X.index.equals(table.index) and set(X.index) == set(table.index):
+        raise ValueError(f"{role} has the rows of X in another order. Pass {role}.loc[X.index].")
     return table
 
 # %% ../../nbs/api/estimator/arguments.ipynb #b0c158ed

@@ -55,10 +55,7 @@ _Children = dict[Side | None, list[int]]  # None stands for the top level
 
 
 def _children(hierarchy: Hierarchy) -> _Children:
-    children: _Children = {}
-    for column, side in enumerate(hierarchy.parents):
-        children.setdefault(side, []).append(column)
-    return children
+    return {side: hierarchy.children(side) for side in dict.fromkeys(hierarchy.parents)}
 
 
 def _rebuild(tree: LabelledTree, children: _Children, names: Sequence[str]) -> LabelledTree:

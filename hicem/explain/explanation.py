@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['Explanation', 'explain_example']
 
-# %% ../../nbs/api/explain/explanation.ipynb #a4f40c06
-from collections.abc import Iterator, Sequence
+# %% ../../nbs/api/explain/explanation.ipynb #209df090
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,20 +16,7 @@ from torch import Tensor
 
 from .checking import check_values
 from .contributions import contributions, settled_values, used_probs
-from ..hierarchy import Hierarchy, Side
 from ..models.hicem import HiCEM
-
-# %% ../../nbs/api/explain/explanation.ipynb #3a972dc9
-def _walk(
-    hierarchy: Hierarchy, columns: Sequence[int], indent: str | None = None
-) -> Iterator[tuple[int, str]]:
-    "Each of `columns` and its descendants, depth first, with its line of the printed tree."
-    for column in columns:
-        side, last = hierarchy.parents[column], column == columns[-1]
-        twig = "" if side is None else f"{indent}{'└──' if last else '├──'} {'' if side.positive else '~'}"
-        yield column, twig + hierarchy.names[column]
-        below = hierarchy.children(Side(column, True)) + hierarchy.children(Side(column, False))
-        yield from _walk(hierarchy, below, "" if indent is None else indent + ("    " if last else "│   "))
 
 # %% ../../nbs/api/explain/explanation.ipynb #f9b25b07
 _HEADER = ("concept", "probability", "contribution", "total")
@@ -101,7 +88,7 @@ def explain_example(
         raise ValueError(f"There is no class {label!r}. Choose one of classes_, such as {list(classes[:5])}.")
     logits = network(features, interventions=marks).logits[0].detach()
     target = int(logits.argmax()) if label is None else classes.index(label)
-    order, lines = zip(*_walk(network.hierarchy, network.hierarchy.levels[0]), strict=True)
+    order, lines = zip(*network.hierarchy.outline().items(), strict=True)
     table = _concept_table(network, network.encode(features), marks, target).iloc[list(order)]
     unsettled, bias = table["check_value"].dropna(), network.head.get_parameter("bias")[target].item()
     check_next = unsettled.idxmax() if len(unsettled) else None

@@ -16,7 +16,7 @@ from scipy import stats
 
 from .counts import ANSWERS, GROUPS
 from .folder import Study
-from .questions import CHOICES, IMAGE
+from .questions import CHOICES, IMAGE, RELATIONSHIP
 from .significance import chi_square
 from .store import Store
 from ..support.spreadsheets import csv_text
@@ -153,9 +153,7 @@ def export(analysis: Analysis, study: Study) -> None:
         write_text(study.answers_export.with_name(name), csv_text(table.reset_index()))
 
 # %% ../../nbs/api/study/analysis.ipynb #2e37a2e2
-_TITLES = dict(
-    zip(CHOICES, ("Is the name an example of its parent?", "Does the image show the name?"), strict=True)
-)
+_TITLES = {RELATIONSHIP: "Is the name an example of its parent?", IMAGE: "Does the image show the name?"}
 
 
 def _findings(test: pd.Series) -> list[str]:

@@ -14,19 +14,9 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import waitress
-from flask import (
-    Blueprint,
-    Flask,
-    Response,
-    abort,
-    current_app,
-    redirect,
-    render_template,
-    request,
-    send_file,
-)
+from flask import Blueprint, Flask, abort, current_app, redirect, render_template, request, send_file
 from flask.typing import ResponseReturnValue
-from werkzeug import Response as BaseResponse
+from werkzeug import Response
 from werkzeug.exceptions import HTTPException
 
 from .folder import Study, read_plain_text
@@ -59,14 +49,14 @@ def _site() -> _Site:
     return cast(_Site, current_app.extensions["study"])
 
 
-def _sign_in(participant_id: str, page: str) -> BaseResponse:
+def _sign_in(participant_id: str, page: str) -> Response:
     response = redirect(page, 303)
     secure = (request.origin or "").startswith("https:")  # true behind a proxy too
     response.set_cookie(_site().cookie, participant_id, httponly=True, samesite="Lax", secure=secure)
     return response
 
 
-def _sign_out(page: str) -> BaseResponse:
+def _sign_out(page: str) -> Response:
     response = redirect(page, 303)
     response.delete_cookie(_site().cookie)
     return response
@@ -82,7 +72,8 @@ class _Visitor:
         return hashlib.sha256(f"form {self.id}".encode()).hexdigest()[:32]
 
     def page(self, template: str, **values: Any) -> str:
-        return render_template(template, token=self.token, total=len(self.entries), **values)
+        own = {"participant_id": self.id, "token": self.token, "total": len(self.entries)}
+        return render_template(template, **own, **values)
 
 
 def _known_visitor() -> _Visitor | None:
@@ -132,12 +123,7 @@ def _instructions() -> ResponseReturnValue:
         abort(403, "This browser is not signed in. Allow cookies for this site, then start or resume.")
     visitor = _visitor()
     kinds = {entry.question.kind for entry in visitor.entries}
-    return visitor.page(
-        "instructions.html",
-        participant_id=visitor.id,
-        asks_words=RELATIONSHIP in kinds,
-        asks_images=IMAGE in kinds,
-    )
+    return visitor.page("instructions.html", asks_words=RELATIONSHIP in kinds, asks_images=IMAGE in kinds)
 
 # %% ../../nbs/api/study/app.ipynb #b4d9de81
 @_pages.get("/question")
@@ -179,7 +165,7 @@ def _image(position: int) -> ResponseReturnValue:
 def _stop() -> ResponseReturnValue:
     visitor = _visitor()
     answered = sum(entry.answer is not None for entry in visitor.entries)
-    return visitor.page("stop.html", participant_id=visitor.id, answered=answered)
+    return visitor.page("stop.html", answered=answered)
 
 
 @_pages.post("/leave")
@@ -192,9 +178,8 @@ def _leave() -> ResponseReturnValue:
 def _withdraw() -> ResponseReturnValue:
     if request.method != "POST":
         return _visitor().page("withdraw.html")
-    if _site().cookie in request.cookies and not _known_visitor():  # the second half of a double click
-        return _sign_out("withdrawn")
-    _site().store.withdraw(_visitor().id)
+    if _known_visitor() or _site().cookie not in request.cookies:  # else, the second half of a double click
+        _site().store.withdraw(_visitor().id)
     return _sign_out("withdrawn")
 
 

@@ -29,9 +29,7 @@ _ID_LENGTH = 20
 def tidy_id(typed: str) -> str | None:
     "The id that `typed` spells, in its usual form; None if it spells none."
     plain = re.sub(r"[\W_]", "", typed).upper().translate(str.maketrans("OIL", "011"))
-    if len(plain) != _ID_LENGTH or not set(plain) <= set(_ALPHABET):
-        return None
-    return _grouped(plain)
+    return _grouped(plain) if len(plain) == _ID_LENGTH and set(plain) <= set(_ALPHABET) else None
 
 
 def new_id() -> str:
