@@ -76,9 +76,8 @@ class Hierarchy:
                     nodes.append(child)
                     paths.append(f"{paths[side.concept]}/{_step(child.name, side.positive)}")
                     parents.append(side)
-        fields = dict(
-            concepts=top, names=[n.name for n in nodes], paths=paths, parents=parents, levels=levels
-        )
+        names = [node.name for node in nodes]
+        fields = dict(concepts=top, names=names, paths=paths, parents=parents, levels=levels)
         for field, values in fields.items():
             object.__setattr__(self, field, tuple(values))
 

@@ -127,19 +127,15 @@ def fit(**given: Any) -> None:
     """
     _check_destination(given["out"], overwrite=given["overwrite"])
     pick_device(given["device"])
-    examples = read_labelled(
-        given["labels"],
-        Roles(given["target"], given["image_column"], given["concept"], given["feature"], given["ignore"]),
-        TableOptions(given["encoding"], given["sheet"], given["decimal"]),
-        image_folder=given["image_folder"],
-        exact_classes=given["exact_classes"],
-    )
+    roles = Roles(given["target"], given["image_column"], given["concept"], given["feature"], given["ignore"])
+    options = TableOptions(given["encoding"], given["sheet"], given["decimal"])
+    reading = {name: given[name] for name in ("image_folder", "exact_classes")}
+    examples = read_labelled(given["labels"], roles, options, **reading)
     show_notes(_reading(examples))
     model = _fit_and_save(examples, given)
     lines = ["", *tree_lines(model), ""]
     if not model.hierarchy_.sub_concepts and model.depth:
         lines += ["No concept split into stable sub-concepts. More rows may reveal some.", ""]
     lines += accuracy_lines((model.source_ or {})["held_back"])
-    click.echo(
-        "\n".join([*lines, f"Saved in {given['out']}. `hicem review` shows what each sub-concept is."])
-    )
+    lines.append(f"Saved in {given['out']}. `hicem review` shows what each sub-concept is.")
+    click.echo("\n".join(lines))

@@ -17,17 +17,13 @@ from ..kitchens.scenes import load_scene
 from ..kitchens.studio import SAMPLES, Studio
 
 # %% ../../nbs/api/cli/kitchens.ipynb #18d5cb42
+_DEVICES, _PATH = click.Choice(["auto", "cpu", "gpu"]), click.Path(path_type=Path)
+
+
 def _studio_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in [
-        click.option(
-            "--device",
-            type=click.Choice(["auto", "cpu", "gpu"]),
-            default="auto",
-            help="auto takes a GPU if there is one.",
-        ),
-        click.option(
-            "--assets", type=click.Path(path_type=Path), help="Your own models, as FOLDER/Apple/red.glb."
-        ),
+        click.option("--device", type=_DEVICES, default="auto", help="auto takes a GPU if there is one."),
+        click.option("--assets", type=_PATH, help="Your own models, as FOLDER/Apple/red.glb."),
         click.option("--samples", default=SAMPLES, metavar="N", help="Samples per pixel, before denoising."),
         click.option("--size", default=512, metavar="PX", help="Width and height of an image."),
     ]:

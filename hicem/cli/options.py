@@ -16,6 +16,7 @@ import click
 # %% ../../nbs/api/cli/options.ipynb #e65b8a07
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+_MARKS = click.Choice([".", ","])
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
@@ -26,9 +27,7 @@ def reading_options(command: _Command) -> _Command:
         click.option("--image-folder", type=FOLDER, help="Where paths start.  [default: the table's folder]"),
         click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
         click.option("--encoding", metavar="NAME", help="The table's code page, such as cp1251 or cp932."),
-        click.option(
-            "--decimal", type=click.Choice([".", ","]), help="The decimal mark in a number like 1,234."
-        ),
+        click.option("--decimal", type=_MARKS, help="The decimal mark in a number like 1,234."),
         click.option("--models", type=FOLDER, help="Local backbone weights, as DIRECTORY/OWNER/MODEL/."),
         click.option(
             "--cache",

@@ -79,13 +79,11 @@ def _features(model: HiCEMClassifier, examples: Unlabelled, given: dict[str, Any
 def _kept(examples: Unlabelled, names: Sequence[str]) -> _Columns:
     columns: _Columns = []
     for name in names:
-        if examples.table is None:
+        if (table := examples.table) is None:
             raise ValueError("--keep copies a column of a table, and the input is not one.")
-        if (column := examples.table.find(name)) is None:
-            raise ValueError(
-                f"In {examples.table.path}, {examples.table.no_such_column(name)}. Check --keep."
-            )
-        columns.append((column, examples.table.columns[column]))
+        if (column := table.find(name)) is None:
+            raise ValueError(f"In {table.path}, {table.no_such_column(name)}. Check --keep.")
+        columns.append((column, table.columns[column]))
     return columns
 
 # %% ../../nbs/api/cli/predict.ipynb #f4c38d10
@@ -93,9 +91,8 @@ def _predictions(given: dict[str, Any]) -> str:
     model, options = load(given["folder"]), TableOptions(given["encoding"], given["sheet"], given["decimal"])
     source, hierarchy = _source(model, given["folder"]), model.hierarchy_
     corrections = parse_corrections(given["set"], hierarchy) if given["set"] else None
-    examples = read_unlabelled(
-        given["input"], source, options, column=given["image_column"], image_folder=given["image_folder"]
-    )
+    images = {"column": given["image_column"], "image_folder": given["image_folder"]}
+    examples = read_unlabelled(given["input"], source, options, **images)
     kept = _kept(examples, given["keep"])
     if path := given["corrections"]:
         others = [source.get("target", ""), *(source.get("features") or []), *given["keep"]]
@@ -104,9 +101,8 @@ def _predictions(given: dict[str, Any]) -> str:
         corrections = read_corrections(path, hierarchy, examples, options, other_columns=others)
     show_notes(examples.table.notes if examples.table else [])
     features = _features(model, examples, given)
-    corrections = (
-        None if corrections is None else np.broadcast_to(corrections, (len(features), len(hierarchy)))
-    )
+    if corrections is not None:
+        corrections = np.broadcast_to(corrections, (len(features), len(hierarchy)))
     return _as_csv([*examples.keys.items(), *kept, *_answers(model, features, corrections)])
 
 # %% ../../nbs/api/cli/predict.ipynb #561a3fde

@@ -8,7 +8,7 @@ __all__ = ['review_page']
 # %% ../../nbs/api/cli/review_page.ipynb #f57424fe
 from base64 import b64encode
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -30,10 +30,8 @@ def _chosen(members: Sequence[int]) -> dict[str, list[int]]:
     "Rows to show by heading, from all of a concept's rows, strongest first."
     rest = members[_SHOWN:]
     spread = np.linspace(len(rest) - 1, 0, min(_SHOWN, len(rest)), endpoint=len(rest) <= _SHOWN)
-    groups = {
-        "Strongest": list(members[:_SHOWN]),
-        "Others, down to the weakest": [rest[round(p)] for p in spread[::-1]],
-    }
+    others = [rest[round(p)] for p in spread[::-1]]
+    groups = {"Strongest": list(members[:_SHOWN]), "Others, down to the weakest": others}
     return {heading: rows for heading, rows in groups.items() if rows}
 
 # %% ../../nbs/api/cli/review_page.ipynb #55a2890d
@@ -64,25 +62,22 @@ def _numbers(model: HiCEMClassifier, features: Array, labels: Array, column: int
     }
 
 # %% ../../nbs/api/cli/review_page.ipynb #d2beb33d
-def _concept_views(model: HiCEMClassifier, features: Array | None) -> list[dict[str, Any]]:
+def _concept_views(model: HiCEMClassifier, features: Array | None) -> Iterator[dict[str, Any]]:
     hierarchy, figures, labels = model.hierarchy_, concept_table(model), model.training_concepts_.to_numpy()
-    classes, views = (model.source_ or {}).get("classes"), []
+    classes = (model.source_ or {}).get("classes")
     for column, path in enumerate(hierarchy.paths):
         members, side = model.prototypes(path, None)["row"].tolist(), hierarchy.parents[column]
         commonest = Counter(classes[row] for row in members).most_common(3) if classes else []
-        views.append(
-            {
-                **figures.loc[path].dropna().to_dict(),
-                "column": column,
-                "path": path,
-                "absent": hierarchy.paths[side.concept] if side and not side.positive else None,
-                "groups": _chosen(members),
-                "classes": [(name, count / len(members)) for name, count in commonest],
-                "numbers": None if features is None else _numbers(model, features, labels, column),
-                "children": hierarchy.below(column),
-            }
-        )
-    return views
+        yield {
+            **figures.loc[path].dropna().to_dict(),
+            "column": column,
+            "path": path,
+            "absent": hierarchy.paths[side.concept] if side and not side.positive else None,
+            "groups": _chosen(members),
+            "classes": [(name, count / len(members)) for name, count in commonest],
+            "numbers": None if features is None else _numbers(model, features, labels, column),
+            "children": hierarchy.below(column),
+        }
 
 # %% ../../nbs/api/cli/review_page.ipynb #038c0aae
 def _accuracy(model: HiCEMClassifier) -> list[str]:
@@ -103,7 +98,7 @@ def review_page(
     features: Array | None = None,  # (training rows, features), for a model without images
 ) -> str:
     "The page's HTML. With neither images nor features, it lists each concept's rows by number."
-    source, views = model.source_ or {}, _concept_views(model, features)
+    source, views = model.source_ or {}, list(_concept_views(model, features))
     groups = [rows for view in views if not view["children"] for rows in view["groups"].values()]
     shown = {row: images[row] for rows in groups for row in rows} if images else {}
     thumbnails = {row: _thumbnail(path) for row, path in progress(shown.items(), "thumbnails", unit="image")}

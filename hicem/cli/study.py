@@ -24,6 +24,7 @@ from ..study.questions import IMAGE, MAX_QUESTIONS, RELATIONSHIP, deal
 
 # %% ../../nbs/api/cli/study.ipynb #33b9ae12
 _EXISTING = click.Path(exists=True, path_type=Path)
+_QUESTIONS = click.IntRange(4, MAX_QUESTIONS)
 _folder_argument = click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 
 
@@ -79,9 +80,7 @@ def _training_images(model: object, images: Path | None) -> list[Path]:
     type=_EXISTING,
     help="The folder that the training images have moved to, or a file that lists them, one a line.",
 )
-@click.option(
-    "--questions", type=click.IntRange(4, MAX_QUESTIONS), default=MAX_QUESTIONS, help="Most a person."
-)
+@click.option("--questions", type=_QUESTIONS, default=MAX_QUESTIONS, help="Most a person.")
 @click.option("--per-sub-concept", type=click.IntRange(1), default=40, help="Most images in each group.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Of the questions and their order.")
 def create(

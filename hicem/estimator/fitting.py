@@ -150,7 +150,7 @@ def grow_tree(trainer: Trainer, cem: CEM, labels: Array, depth: int, **splitting
     "Up to `depth` levels of sub-concepts below those of `cem`."
     features, probs = trainer.features.numpy(), predict(cem, trainer.features).concept_probs.numpy()
     tree = LabelledTree(cem.hierarchy, labels, probs, np.full(labels.shape[1], np.nan))
-    device = str(pick_device(trainer.device))
+    splitting |= {"random_state": trainer.seed, "device": str(pick_device(trainer.device))}
     for level in range(depth):
         if level:
             cem = trainer.fit(CEM, tree.hierarchy, tree.labels)
@@ -158,9 +158,7 @@ def grow_tree(trainer: Trainer, cem: CEM, labels: Array, depth: int, **splitting
             second = replace(trainer, seed=trainer.seed + 1)
             splitting["second_cem"] = second.fit(CEM, tree.hierarchy, tree.labels)
         known = len(tree.hierarchy)
-        grown = split_concepts(
-            cem, features, tree.labels, **splitting, random_state=trainer.seed, device=device
-        )
+        grown = split_concepts(cem, features, tree.labels, **splitting)
         grown.activations[:, :known], grown.stability[:known] = tree.activations, tree.stability
         if len(grown.hierarchy) == known:
             break

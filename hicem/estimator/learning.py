@@ -24,9 +24,8 @@ from ..support.storage import Array
 # %% ../../nbs/api/estimator/learning.ipynb #597a5644
 def _trainer(settings: Mapping[str, Any], features: torch.Tensor, targets: Array, seed: int) -> Trainer:
     held_out = torch.from_numpy(hold_out(targets, settings["validation_fraction"], seed))
-    training = training_settings(
-        len(targets), settings["max_epochs"], settings["learning_rate"], settings["concept_loss_weight"]
-    )
+    epochs, rate = settings["max_epochs"], settings["learning_rate"]
+    training = training_settings(len(targets), epochs, rate, settings["concept_loss_weight"])
     width, device = settings["embedding_size"], settings["device"]
     return Trainer(features, torch.tensor(targets), held_out, training, width, seed, device)
 

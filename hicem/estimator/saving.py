@@ -17,15 +17,8 @@ from ..backbones.base import Backbone
 from ..backbones.registry import describe_backbone, same_backbone, upgraded_record
 from .settings import settings_from_json, settings_to_json
 from .state import State, state_from_stored, state_to_stored
-from hicem.support.storage import (
-    Array,
-    UnreadableFile,
-    fingerprint,
-    load_arrays,
-    load_json,
-    save_arrays,
-    save_json,
-)
+from ..support import storage
+from ..support.storage import Array, UnreadableFile, fingerprint
 
 # %% ../../nbs/api/estimator/saving.ipynb #6df16c46
 def _arrays_path(folder: Path, description: Mapping[str, Any]) -> Path:
@@ -43,8 +36,8 @@ def write_folder(folder: Path, description: Mapping[str, Any], arrays: Mapping[s
     except (TypeError, ValueError) as error:
         raise ValueError(f"source_ and the class labels must be plain JSON values: {error}.") from error
     current = _arrays_path(folder, description)
-    save_arrays(current, "model", arrays)
-    save_json(folder / "model.json", "model", description)
+    storage.save_arrays(current, "model", arrays)
+    storage.save_json(folder / "model.json", "model", description)
 
     for path in set(folder.glob(f"arrays-{'[0-9a-f]' * 24}.safetensors")) - {current}:
         path.unlink()
@@ -54,13 +47,13 @@ def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     "The description and the arrays that `write_folder` stored."
     if not (folder / "model.json").is_file():
         raise FileNotFoundError(f"{folder} holds no model.json. Give the folder that a model was saved to.")
-    description = load_json(folder / "model.json", "model")
+    description = storage.load_json(folder / "model.json", "model")
     if not (path := _arrays_path(folder, description)).is_file():
         raise UnreadableFile(
             f"{folder} is damaged: model.json was edited, or {path.name} is missing. "
             "Restore the whole folder or save the model again."
         )
-    arrays = load_arrays(path, "model")[0]
+    arrays = storage.load_arrays(path, "model")[0]
     if fingerprint(arrays) != description.pop("arrays"):
         raise UnreadableFile(f"{path} belongs to another model. Restore the folder or save the model again.")
     return description, arrays

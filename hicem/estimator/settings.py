@@ -58,9 +58,7 @@ def _described(method: Any) -> str:
 
 def settings_to_json(settings: Mapping[str, Any]) -> dict[str, Any]:
     "The constructor's arguments as JSON values."
-    plain = {
-        name: value.item() if isinstance(value, np.generic) else value for name, value in settings.items()
-    }
+    plain = {name: v.item() if isinstance(v, np.generic) else v for name, v in settings.items()}
     return plain | {
         "hierarchy": plain["hierarchy"] and hierarchy_to_json(plain["hierarchy"]),
         "method": _described(plain["method"]),

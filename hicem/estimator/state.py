@@ -104,12 +104,7 @@ def state_from_stored(description: Mapping[str, Any], arrays: Mapping[str, Array
     "The inverse of `state_to_stored`."
     hierarchy, prefix = hierarchy_from_json(description["hierarchy"]), "network."
     weights = {n.removeprefix(prefix): torch.tensor(a) for n, a in arrays.items() if n.startswith(prefix)}
-    return State(
-        Scaling(*(arrays[f"scaling.{name}"] for name in Scaling._fields)),
-        LabelledTree(hierarchy, arrays["labels"], arrays["activations"], arrays["stability"]),
-        frozen_network(hierarchy, weights),
-        arrays["targets"],
-        arrays["keys"],
-        description["seed"],
-        arrays["accuracies"],
-    )
+    scaling = Scaling(*(arrays[f"scaling.{name}"] for name in Scaling._fields))
+    tree = LabelledTree(hierarchy, arrays["labels"], arrays["activations"], arrays["stability"])
+    training = {name: arrays[name] for name in ("targets", "keys", "accuracies")}
+    return State(scaling, tree, frozen_network(hierarchy, weights), seed=description["seed"], **training)

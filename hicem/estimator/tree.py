@@ -35,10 +35,8 @@ def describe(tree: LabelledTree) -> pd.DataFrame:
         has_child = present[:, hierarchy.children(side)].any(1)
         on_side = (tree.labels[:, side.concept] == side.positive) | has_child
         shares.append(present[:, column].sum() / max(on_side.sum(), 1))
-    return pd.DataFrame(
-        {"support": present[:, columns].sum(0), "share": shares, "stability": tree.stability[columns]},
-        index=pd.Index(hierarchy.paths[hierarchy.n_top :], name="concept"),
-    )
+    figures = {"support": present[:, columns].sum(0), "share": shares, "stability": tree.stability[columns]}
+    return pd.DataFrame(figures, pd.Index(hierarchy.paths[hierarchy.n_top :], name="concept"))
 
 
 def strongest_rows(tree: LabelledTree, path: str, count: int | None = None) -> pd.DataFrame:

@@ -73,10 +73,8 @@ def locate_images(
     shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
 
     def locate(name: str, path: PureWindowsPath) -> Path | None:
-        if not (moved and path.anchor) and os.path.isfile(folder / name):
-            return (
-                Path(os.path.normpath(folder / name)) if ".." not in path.parts else (folder / name).resolve()
-            )
+        if not (moved and path.anchor) and os.path.isfile(file := folder / name):
+            return file.resolve() if ".." in path.parts else Path(os.path.normpath(file))
         starts = range(1, max(shared, 1) + 1) if path.anchor else [0]
         return next(filter(None, (_descend(folder, path.parts[start:], entries) for start in starts)), None)
 

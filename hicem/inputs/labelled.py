@@ -47,22 +47,19 @@ def _check_classes(table: Table, target: str) -> None:
     single = [row for row, name in zip(table.rows, table.columns[target], strict=True) if counts[name] == 1]
     if len(counts) == 1 or 2 * len(single) > len(table.rows):
         fault = f"{target!r} has {len(counts):,} class{'es' * (len(counts) > 1)} in {len(table.rows):,} rows"
-        table.problems.add(
-            fault, "The target needs two or more classes with several rows each. Check --target."
-        )
+        remedy = "The target needs two or more classes with several rows each. Check --target."
+        table.problems.add(fault, remedy)
     elif single:
         table.notes.append(f"No other row shares the class of {describe_rows(single)}. Check the spelling.")
 
 # %% ../../nbs/api/inputs/labelled.ipynb #e682e0fe
 def _read_concept(table: Table, column: str) -> Array:
-    flags = read_flags(
-        table, column, "If it is no concept, --ignore it, or name the concepts with --concept."
-    )
+    otherwise = "If it is no concept, --ignore it, or name the concepts with --concept."
+    flags = read_flags(table, column, otherwise)
     if len(seen := set(map(parse_flag, set(table.columns[column]))) & {0, 1}) < 2:
         fault = f"the concept {column!r} is never {'absent' if 1 in seen else 'present'}"
-        table.problems.add(
-            fault, "A concept needs both yes and no; an empty cell is unknown. Or --ignore it."
-        )
+        remedy = "A concept needs both yes and no; an empty cell is unknown. Or --ignore it."
+        table.problems.add(fault, remedy)
     return flags
 
 # %% ../../nbs/api/inputs/labelled.ipynb #b22db9e2
@@ -70,9 +67,8 @@ def _read_images(table: Table, column: str, folder: Path | None) -> list[Path]:
     paths, first_rows = read_image_paths(table, column, folder), dict[Path, int]()
     for row, path in zip(table.rows, paths, strict=True):
         if path and first_rows.setdefault(path, row) != row:
-            table.problems.add(
-                f"{path.name!r} is also in row {first_rows[path]}", "List each image once.", row
-            )
+            fault = f"{path.name!r} is also in row {first_rows[path]}"
+            table.problems.add(fault, "List each image once.", row)
     return [path for path in paths if path]
 
 # %% ../../nbs/api/inputs/labelled.ipynb #66b26e36

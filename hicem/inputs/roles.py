@@ -49,9 +49,7 @@ def _is_identifier(name: str, cells: Sequence[str]) -> bool:
 
 def image_column(table: Table, among: Sequence[str]) -> str | None:
     "The one column of image paths `among` these, if there is any."
-    found = [
-        c for c in among if _mostly(table.columns[c], lambda cell: cell.lower().endswith(IMAGE_SUFFIXES))
-    ]
+    found = [c for c in among if _mostly(table.columns[c], lambda s: s.lower().endswith(IMAGE_SUFFIXES))]
     if found[1:]:
         table.problems.add(f"the columns {found} all hold image paths", "Choose one with --image-column.")
     return found[0] if found else None

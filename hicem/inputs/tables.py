@@ -10,7 +10,7 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from io import BytesIO
@@ -43,7 +43,7 @@ class Table:
     "The cells of a table as text, without surrounding spaces."
 
     path: Path
-    columns: dict[str, Sequence[str]]
+    columns: Mapping[str, Sequence[str]]
     rows: Sequence[int]  # as a spreadsheet numbers them
     separator: str | None  # `None` for a workbook
     problems: Problems
@@ -61,9 +61,7 @@ class Table:
 
     def keep(self, positions: Sequence[int]) -> "Table":
         "The rows at `positions` alone. Problems and notes are shared with this table."
-        columns: dict[str, Sequence[str]] = {
-            name: [cells[p] for p in positions] for name, cells in self.columns.items()
-        }
+        columns = {name: [cells[p] for p in positions] for name, cells in self.columns.items()}
         return replace(self, columns=columns, rows=[self.rows[p] for p in positions])
 
 # %% ../../nbs/api/inputs/tables.ipynb #371f6fd4
@@ -139,9 +137,8 @@ def _body(grid: _Grid, start: int, problems: Problems) -> dict[int, list[str]]:
             continue
         if len(cells) < width or any(cells[len(header) :]):
             fault = f"the header has {width} cells and this row has {len(cells)}, starting with {cells[0]!r}"
-            problems.add(
-                fault, "Give each row one cell per column, and quote text that holds the separator.", row
-            )
+            remedy = "Give each row one cell per column, and quote text that holds the separator."
+            problems.add(fault, remedy, row)
         else:
             body[row] = cells + [""] * (len(header) - len(cells))
     if body:

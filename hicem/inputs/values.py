@@ -98,16 +98,12 @@ def read_numbers(table: Table, columns: Sequence[str], decimal: str | None = Non
 
     def read(column: str) -> Array:
         cells = table.columns[column]
-        with suppress(ValueError):  # plain numbers are many times quicker to read all at once
-            if (
-                mark == "."
-                and "_" not in "".join(cells)
-                and abs(plain := np.array(cells, float)).max() < 1e38
-            ):
-                return plain
-        return np.array(
-            [_read_number(table, column, *pair, mark) for pair in zip(table.rows, cells, strict=True)]
-        )
+        if mark == "." and "_" not in "".join(cells):
+            with suppress(ValueError):  # plain numbers are many times quicker to read all at once
+                if abs(plain := np.array(cells, float)).max() < 1e38:
+                    return plain
+        numbered = zip(table.rows, cells, strict=True)
+        return np.array([_read_number(table, column, row, cell, mark) for row, cell in numbered])
 
     return np.column_stack([read(column) for column in columns])
 
@@ -141,8 +137,7 @@ def read_image_paths(table: Table, column: str, folder: Path | None = None) -> l
     remedy = f"Correct the path. Paths start from {folder.resolve()}; --image-folder changes that."
     for row, name, path in zip(table.rows, names, paths, strict=True):
         if path is None:
-            table.problems.add(
-                f"there is no file {name!r}" if name else f"column {column!r} is empty", remedy, row
-            )
+            fault = f"there is no file {name!r}" if name else f"column {column!r} is empty"
+            table.problems.add(fault, remedy, row)
     check_images(paths, table.problems, table.rows)
     return paths

@@ -89,15 +89,12 @@ def split_against_bank(
     features, bank, weight = torch.as_tensor(features), np.asarray(bank), next(cem.parameters())
     if top_level(hierarchy) != cem.hierarchy or len(hierarchy.levels) != 2:
         raise ValueError(f"hierarchy must be {list(cem.hierarchy.paths)}, with one level of children.")
-    if (
-        bank.shape != (shape := (len(features), len(hierarchy.sub_concepts)))
-        or not np.isin(bank, (0, 1)).all()
-    ):
+    shape = len(features), len(hierarchy.sub_concepts)
+    if bank.shape != shape or not np.isin(bank, (0, 1)).all():
         raise ValueError(f"bank must hold only 0 and 1, in shape {shape}. It has shape {bank.shape}.")
     with torch.no_grad():
-        outputs = [
-            [t.float().cpu().numpy() for t in cem(rows.to(weight))[1:]] for rows in features.split(4096)
-        ]
+        batches = (cem(rows.to(weight)) for rows in features.split(4096))
+        outputs = [[part.float().cpu().numpy() for part in batch[1:]] for batch in batches]
     (probs, embeddings), kept = map(np.concatenate, zip(*outputs, strict=True)), []
     splitter = BatchTopKSAE() if splitter is None else splitter
     for side in progress(sides_to_split(hierarchy, sides), "splitting", unit="side"):

@@ -71,9 +71,8 @@ def split_side(
     "Fit `splitter` to one side's embeddings, and make a candidate of each feature that fires."
     rows, nothing = np.flatnonzero(members), sparse.csc_array((len(members), 0), dtype=np.float32)
     if len(rows) < MIN_EXAMPLES:
-        return Candidates(
-            nothing, f"only {len(rows)} examples are on this side; splitting needs {MIN_EXAMPLES}"
-        )
+        reason = f"only {len(rows)} examples are on this side; splitting needs {MIN_EXAMPLES}"
+        return Candidates(nothing, reason)
     on_side = embeddings[rows]
     if np.allclose(on_side, on_side[0], rtol=1e-6, atol=0):
         return Candidates(nothing, f"all {len(rows)} embeddings on this side are the same")
@@ -85,7 +84,5 @@ def split_side(
         )
     fired = np.flatnonzero(np.diff(codes.indptr))
     starts = np.append(codes.indptr[fired], codes.indptr[-1])
-    activations = sparse.csc_array(
-        (codes.data, rows[codes.indices], starts), shape=(len(members), len(fired))
-    )
+    activations = sparse.csc_array((codes.data, rows[codes.indices], starts), (len(members), len(fired)))
     return Candidates(activations, "" if len(fired) else "no feature fires on this side")

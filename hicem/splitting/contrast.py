@@ -60,12 +60,8 @@ def contrast(members: Array, controls: Array, seed: int) -> Contrast:
 def specificity(sides: Contrast, groups: Array) -> float:
     "That of the least specific pair among `groups`, which are numbered from 0."
     first, second = np.triu_indices(groups.max() + 1, 1)
-    across, within, beyond = (
-        means[first] - means[second]
-        for means in (
-            group_means(x, groups) for x in (sides.members, sides.members_within, sides.members_beyond)
-        )
-    )
+    centres = (group_means(x, groups) for x in (sides.members, sides.members_within, sides.members_beyond))
+    across, within, beyond = (means[first] - means[second] for means in centres)
 
     def ratio(direction: Array, gap: Array, controls: Array) -> Array:
         spread = ((direction @ scatter(controls)) * direction).sum(1) + 1e-9 * sides.members.var() ** 2

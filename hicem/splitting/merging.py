@@ -19,11 +19,9 @@ def match_candidates_to_bank(
     bank: Array,  # (training examples, bank concepts) of 0 and 1; constant columns are skipped
 ) -> list[Match]:
     "Give each candidate its best column of `bank`, and merge those that share one, in candidate order."
-    n_examples = candidates.activations.shape[0]
-    if bank.ndim != 2 or len(bank) != n_examples:
-        raise ValueError(
-            f"bank has shape {bank.shape}. Give it one row for each of the {n_examples} examples."
-        )
+    size = candidates.activations.shape[0]
+    if bank.ndim != 2 or len(bank) != size:
+        raise ValueError(f"bank has shape {bank.shape}. Give it one row for each of the {size} examples.")
     aucs = bank_aucs(candidates, bank)
     if np.isnan(aucs).all():  # no candidate, or no column to choose
         return []

@@ -41,9 +41,8 @@ def spectrum(traits: Array, count: int) -> tuple[Array, Array]:
 def lumpiness(view: Array, values: Array, rng: np.random.Generator) -> float:
     "How much more slowly the walk with eigenvalues `values` mixes than one on Gaussian clouds like `view`."
     _, spreads, _ = linalg.svd(view, full_matrices=False)
-    clouds = (
-        on_sphere(rng.normal(size=(len(view), len(spreads))) * spreads) for _ in range(2 + 1000 // len(view))
-    )
+    draws = 2 + 1000 // len(view)
+    clouds = (on_sphere(rng.normal(size=(len(view), len(spreads))) * spreads) for _ in range(draws))
     smooth = np.mean([spectrum(neighbours(cloud), len(values))[0] for cloud in clouds], axis=0)
     return float(((1.01 - smooth) / (1.01 - values)).max())
 

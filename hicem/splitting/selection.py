@@ -19,18 +19,10 @@ from sklearn.metrics import silhouette_score
 from sklearn.utils import check_scalar
 from sklearn.utils.extmath import randomized_svd
 
+from . import partitions
 from .contrast import Contrast, contrast, contrastive_axes, group_means, specificity
 from .overlaps import find_overlaps
-from hicem.splitting.partitions import (
-    closest_f1,
-    discriminate,
-    lumpiness,
-    neighbours,
-    on_sphere,
-    spectral_groups,
-    spectrum,
-    straighten,
-)
+from .partitions import discriminate, neighbours, on_sphere, spectrum, straighten
 from .sae import BatchTopKSAE
 from ..support.storage import Array
 
@@ -86,9 +78,8 @@ def _reduce(members: Array, controls: Array, seed: int) -> tuple[Array, Array]:
 def _look_at(members: Array, controls: Array, size: int, seed: int) -> _Side:
     "Fit the contrast to the first `size` members."
     sample = contrast(members[:size], controls, seed)
-    return _Side(
-        sample, (members - members[:size].mean(0)) @ contrastive_axes(sample.members, sample.controls)
-    )
+    axes = contrastive_axes(sample.members, sample.controls)
+    return _Side(sample, (members - members[:size].mean(0)) @ axes)
 
 # %% ../../nbs/api/splitting/selection.ipynb #6fb5aa65
 class _Proposer(NamedTuple):
@@ -105,14 +96,13 @@ class _Proposer(NamedTuple):
     def __call__(self, side: _Side, counts: range) -> Iterator[Array]:
         "Partitions of the side's sample."
         sample, points = side.sample, side.points
-        within = on_sphere(
-            sample.members_within @ contrastive_axes(sample.members_within, sample.controls_within)
-        )
+        axes = contrastive_axes(sample.members_within, sample.controls_within)
+        within = on_sphere(sample.members_within @ axes)
         traits = self._codes(points) if self.method == "sae" else neighbours(points)
         within = self._codes(within) if self.method == "sae" else within
         vectors, distinct = spectrum(traits, counts[-1])[1], len(np.unique(within.round(3), axis=0))
         for count in counts:
-            yield straighten(points, spectral_groups(vectors[:, :count]))
+            yield straighten(points, partitions.spectral_groups(vectors[:, :count]))
             if count <= distinct:
                 yield straighten(points, KMeans(count, n_init=3, random_state=self.seed).fit_predict(within))
 
@@ -137,16 +127,15 @@ def _choose(side: _Side, propose: _Proposer, max_children: int, rng: np.random.G
     "The best partition of the side's sample, if any is good enough."
     points = side.points
     values = spectrum(neighbours(points), max(10, max_children))[0]
-    if lumpiness(side.view[: len(points)], values[:10], rng) < MIN_LUMPINESS:
+    if partitions.lumpiness(side.view[: len(points)], values[:10], rng) < MIN_LUMPINESS:
         return None
     bound = max(2, (values[:max_children] > SLOW_MODE).sum())
     if not (proposals := _admissible(side, propose, range(2, bound + 1))):
         return None
     best = max(proposal.silhouette for proposal in proposals)
     if best >= PROMISING_SILHOUETTE:
-        finer = _admissible(
-            side, propose, range(bound + 1, min(max_children, len(points) // MIN_SUPPORT) + 1)
-        )
+        most = min(max_children, len(points) // MIN_SUPPORT)
+        finer = _admissible(side, propose, range(bound + 1, most + 1))
         if clear := [p for p in finer if p.silhouette > max(best, CLEAR_SILHOUETTE)]:
             return max(clear, key=lambda p: p.silhouette).groups
     slack = SILHOUETTE_SLACK * (1 / len(points) - 0.5 / MAX_MEMBERS)
@@ -172,13 +161,11 @@ def _stability(side: _Side, groups: Array, propose: _Proposer, rng: np.random.Ge
     for _ in range(4):
         rows, half = rng.permutation(len(members)), len(members) // 2
         again = _look_at(members[rows], controls[rng.random(len(controls)) < 0.5], half, propose.seed)
-        found = max(
-            propose(again, range(count, count + 1)),
-            key=lambda g: specificity(again.sample, g) if g.max() + 1 == count else -1,
-        )
+        proposals = propose(again, range(count, count + 1))
+        found = max(proposals, key=lambda g: specificity(again.sample, g) if g.max() + 1 == count else -1)
         points = on_sphere(again.view)
         theirs = np.eye(count)[discriminate(points[:half], found, points[half:]).argmax(1)]
-        scores.append(closest_f1(np.eye(count)[groups[rows[half:]]], theirs))
+        scores.append(partitions.closest_f1(np.eye(count)[groups[rows[half:]]], theirs))
     return np.asarray(np.mean(scores, axis=0))
 
 # %% ../../nbs/api/splitting/selection.ipynb #ca6cb7da
@@ -233,7 +220,6 @@ def select_sub_concepts(
         if groups is not None:
             groups = _extend(side, groups, embeddings[rows])
             activations = _activations(on_sphere(side.view), groups)
-            return Selection.largest_first(
-                len(present), rows, activations, _stability(side, groups, propose, rng)
-            )
+            stability = _stability(side, groups, propose, rng)
+            return Selection.largest_first(len(present), rows, activations, stability)
     return Selection.largest_first(len(present), rows, np.zeros((len(rows), 0)), np.zeros(0))

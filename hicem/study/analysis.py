@@ -24,17 +24,7 @@ from ..support.storage import write_text
 
 # %% ../../nbs/api/study/analysis.ipynb #ed52908a
 WARM_UP = 5
-_COLUMNS = [
-    "participant",
-    "position",
-    "question",
-    "group",
-    "sub_concept",
-    "name",
-    "parent",
-    "image",
-    "answer",
-]
+_ASKED = ["question", "group", "sub_concept", "name", "parent", "image"]
 
 
 def read_answers(study: Study) -> pd.DataFrame:
@@ -43,7 +33,8 @@ def read_answers(study: Study) -> pd.DataFrame:
         {**entry._asdict(), **asdict(entry.question), "question": entry.question.kind}
         for entry in Store(study).answered()
     ]
-    return pd.DataFrame(rows, columns=_COLUMNS).astype({"image": "Int64"})
+    columns = ["participant", "position", *_ASKED, "answer"]
+    return pd.DataFrame(rows, columns=columns).astype({"image": "Int64"})
 
 
 def _flag_warm_up(answers: pd.DataFrame) -> pd.DataFrame:
@@ -54,9 +45,8 @@ def _flag_warm_up(answers: pd.DataFrame) -> pd.DataFrame:
 def _counts(kept: pd.DataFrame) -> pd.DataFrame:
     index = pd.MultiIndex.from_product([CHOICES, GROUPS], names=["question", "group"])
     tally = kept.value_counts(["question", "group", "answer"]).to_dict()
-    counts = pd.DataFrame(
-        [[tally.get((*key, answer), 0) for answer in ANSWERS] for key in index], index, ANSWERS
-    )
+    rows = [[tally.get((*key, answer), 0) for answer in ANSWERS] for key in index]
+    counts = pd.DataFrame(rows, index, ANSWERS)
     return counts.assign(total=counts.sum(axis=1))
 
 # %% ../../nbs/api/study/analysis.ipynb #48199acb
@@ -141,9 +131,8 @@ def analyse(answers: pd.DataFrame, seed: int = 0) -> Analysis:
     kept = flagged[~flagged["discarded"]]
     counts = _counts(kept)
     rows = [_test(kept[kept["question"] == kind], counts.loc[[kind]], seed) for kind in CHOICES]
-    return Analysis(
-        flagged, counts, pd.DataFrame(rows, pd.Index(CHOICES, name="question"), [*_MEASURES, "note"])
-    )
+    tests = pd.DataFrame(rows, pd.Index(CHOICES, name="question"), [*_MEASURES, "note"])
+    return Analysis(flagged, counts, tests)
 
 
 def export(analysis: Analysis, study: Study) -> None:

@@ -132,13 +132,8 @@ def _question() -> ResponseReturnValue:
     if not (due := next_entry(visitor.entries)):
         return redirect("stop", 303)
     asked = due.question
-    return visitor.page(
-        "question.html",
-        position=due.position,
-        name=asked.name,
-        parent=asked.parent,
-        choices=CHOICES[asked.kind],
-    )
+    shown = {"name": asked.name, "parent": asked.parent, "choices": CHOICES[asked.kind]}
+    return visitor.page("question.html", position=due.position, **shown)
 
 
 @_pages.post("/answer")
@@ -241,10 +236,9 @@ def create_app(study: Study) -> Flask:
 # %% ../../nbs/api/study/app.ipynb #2e36e3d5
 def make_server(app: Flask, host: str, port: int) -> Any:
     "A waitress server that is already listening; `run` it. Port 0 picks a free one, its `effective_port`."
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise OSError(
             f"Cannot listen on {host}, port {port}: {error.strerror}. Choose another --port or --host."

@@ -65,7 +65,6 @@ def create_study(
         raise ValueError(
             f"There are {len(paths)} images for {len(labels)} training rows. List one for each, in order."
         )
-    pairs = make_pairs(
-        sub_concepts, len(paths), words, hierarchy.names[: hierarchy.n_top], per_sub_concept, seed
-    )
+    provided = hierarchy.names[: hierarchy.n_top]
+    pairs = make_pairs(sub_concepts, len(paths), words, provided, per_sub_concept, seed)
     return write_study(Path(folder), pairs, lambda row: open_image(paths[row]), consent, questions, seed)

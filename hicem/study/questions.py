@@ -80,9 +80,7 @@ def _image_pairs(sub: SubConcept, n_images: int, most: int, rng: np.random.Gener
         yield question, replace(question, group="control", image=random_row)
 
 
-def _relationship_pairs(
-    sub: SubConcept, words: Sequence[str], most: int, rng: np.random.Generator
-) -> Iterator[Pair]:
+def _word_pairs(sub: SubConcept, words: Sequence[str], most: int, rng: np.random.Generator) -> Iterator[Pair]:
     question = Question(RELATIONSHIP, "experimental", sub.path, sub.name, sub.parent)
     for word in rng.permutation(len(words))[:most]:
         yield question, replace(question, group="control", name=words[word])
@@ -104,7 +102,7 @@ def make_pairs(
     for sub in sub_concepts:
         if sub.positive:
             controls = _control_words(sub.parent, sub_concepts, words, concepts)
-            pairs += _relationship_pairs(sub, controls, per_sub_concept, rng)
+            pairs += _word_pairs(sub, controls, per_sub_concept, rng)
         pairs += _image_pairs(sub, n_images, per_sub_concept, rng)
     return [(question, control) for question, control in pairs if question.appearance != control.appearance]
 

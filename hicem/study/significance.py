@@ -33,14 +33,12 @@ def _effects(table: NDArray[np.int64], confidence: float) -> dict[str, float]:
     p0, low0, high0 = control = _rate(c, d, confidence)
     gap = p1 - p0
     odds = stats.contingency.odds_ratio(table, kind="sample")
+    odds_interval = odds.confidence_interval(confidence) if table.all() else (nan, nan)
     estimates = {
         "control_rate": control,
         "experimental_rate": experimental,
         "difference": (gap, gap - hypot(p1 - low1, high0 - p0), gap + hypot(high1 - p1, p0 - low0)),
-        "odds_ratio": (
-            odds.statistic,
-            *(odds.confidence_interval(confidence) if table.all() else (nan, nan)),
-        ),
+        "odds_ratio": (odds.statistic, *odds_interval),
     }
     return {
         name + suffix: value
@@ -63,10 +61,8 @@ def _test(question: str, table: NDArray[np.int64], correction: bool) -> dict[str
     else:
         statistic, p_value, *_ = stats.chi2_contingency(table, correction=correction)
     if 0 < min_expected < 5:
-        warnings.warn(
-            f"{question!r} has an expected count below 5, too few for chi-square. Read fisher_p_value.",
-            stacklevel=3,
-        )
+        doubt = f"{question!r} has an expected count below 5, too few for chi-square. Read fisher_p_value."
+        warnings.warn(doubt, stacklevel=3)
     return {
         "statistic": statistic,
         "p_value": p_value,

@@ -90,12 +90,9 @@ class _Database:
 
     @contextmanager
     def transaction(self, write: bool = False, create: bool = False) -> Iterator[sqlite3.Connection]:
-        address = f"{self.path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}"
+        uri = f"{self.path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}"
         try:
-            with (
-                self._turn,
-                closing(sqlite3.connect(address, 30, uri=True, isolation_level=None)) as database,
-            ):
+            with self._turn, closing(sqlite3.connect(uri, 30, uri=True, isolation_level=None)) as database:
                 for setting in ("foreign_keys = ON", "secure_delete = ON", "synchronous = EXTRA"):
                     database.execute(f"PRAGMA {setting}")
                 database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -122,9 +119,7 @@ def _entries(database: sqlite3.Connection, condition: str, *values: object) -> l
         f"JOIN participants ON participant = number WHERE {condition} ORDER BY participant, position",
         values,
     )
-    return [
-        Entry(who, position, Question(**json.loads(text)), answer) for who, position, text, answer in rows
-    ]
+    return [Entry(who, place, Question(**json.loads(text)), answer) for who, place, text, answer in rows]
 
 
 def next_entry(entries: list[Entry]) -> Entry | None:
