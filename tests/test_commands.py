@@ -107,6 +107,12 @@ def test_renaming_changes_names_alone(synthetic, named):
     assert contents(named) == saved
 
 
+def test_a_name_with_a_line_break_does_not_stop_the_summary(named):
+    load(named).rename({f"{CONCEPT}/red": "dark\nred"}).save(named)
+    printed = hicem("rename", named, "yellow=gold").stdout
+    assert "dark\nred" in printed and "gold" in printed
+
+
 def test_corrections_reach_the_examples_they_name(synthetic, named, tmp_path):
     one = predictions(named, synthetic / "photos/0.png", "--set", "yellow=yes")
     assert one.loc[0, ["prediction", "uncorrected"]].tolist() == ["007", f"'{FORMULA}"]
