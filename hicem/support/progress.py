@@ -8,6 +8,7 @@ __all__ = ['Item', 'say', 'progress']
 # %% ../../nbs/api/support/progress.ipynb #3b5bb3bf
 import sys
 from collections.abc import Iterable
+from functools import partial
 from typing import TextIO, TypeVar
 
 from tqdm import tqdm
@@ -29,14 +30,5 @@ def progress(
     items: Iterable[Item], label: str, *, unit: str = "it", total: int | None = None
 ) -> Iterable[Item]:
     "Iterate over `items`, with a bar that appears only if the loop takes a while."
-    return tqdm(
-        items,
-        desc=label,
-        total=total,
-        unit=unit,
-        file=_terminal(),
-        leave=False,
-        delay=5,
-        mininterval=2,
-        ncols=80,
-    )
+    bar = partial(tqdm, file=_terminal(), leave=False, delay=5, mininterval=2, ncols=80)
+    return bar(items, desc=label, total=total, unit=unit)

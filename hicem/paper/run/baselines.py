@@ -7,6 +7,7 @@ __all__ = ['embedded_text', 'label_free_cbm', 'pcbm', 'pcbm_h', 'learned_pcbm']
 
 # %% ../../../nbs/api/paper/run/baselines.ipynb #2412d579
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -113,18 +114,12 @@ def _post_hoc(trial: Trial, *, hybrid: bool) -> Outcome:
     space, labels = trial.workspace, trial.workspace.dataset.train.labels
     vectors, features = embedded_text(space, "main", _phrases(space).post_hoc), space.raw_features("main")
     inputs = [_inputs(space, "post-hoc"), vectors, trial.seed]
-
-    def plain() -> dict[str, Array]:
-        return fit_pcbm(
-            features["train"], labels, len(space.dataset.classes), vectors, seed=trial.seed
-        )._asdict()
-
-    def extended() -> dict[str, Array]:
-        model = PostHocCBM(**space.stage(["PCBM", inputs], plain))
-        return add_residual(model, features["train"], labels, seed=trial.seed, device=space.device)._asdict()
-
-    arrays = space.stage(["PCBM-h", inputs], extended) if hybrid else space.stage(["PCBM", inputs], plain)
-    return Outcome({"task_accuracy": _accuracy(space, PostHocCBM(**arrays).logits(features["test"]))})
+    fit = partial(fit_pcbm, features["train"], labels, len(space.dataset.classes), vectors, seed=trial.seed)
+    model = PostHocCBM(**space.stage(["PCBM", inputs], lambda: fit()._asdict()))
+    if hybrid:
+        extend = partial(add_residual, model, features["train"], labels, seed=trial.seed, device=space.device)
+        model = PostHocCBM(**space.stage(["PCBM-h", inputs], lambda: extend()._asdict()))
+    return Outcome({"task_accuracy": _accuracy(space, model.logits(features["test"]))})
 
 
 def pcbm(trial: Trial) -> Outcome:
@@ -141,13 +136,8 @@ def learned_pcbm(trial: Trial) -> Outcome:
     "The PCBM with concept vectors learned from the provided concepts. Works with any backbone."
     space, dataset = trial.workspace, trial.workspace.dataset
     train, test = (space.features()[name].numpy() for name in ("train", "test"))
-
-    def fit() -> dict[str, Array]:
-        return fit_learned_pcbm(
-            train, dataset.train.labels, len(dataset.classes), dataset.train.concepts
-        )._asdict()
-
+    fit = partial(fit_learned_pcbm, train, dataset.train.labels, len(dataset.classes), dataset.train.concepts)
     inputs = ["learned PCBM", _inputs(space, "post-hoc"), dataset.train.concepts]
-    model = PostHocCBM(**space.stage(inputs, fit))
+    model = PostHocCBM(**space.stage(inputs, lambda: fit()._asdict()))
     auc = defined_mean(concept_aucs(model.concept_scores(test), dataset.test.concepts))
     return Outcome({"task_accuracy": _accuracy(space, model.logits(test)), "provided_concept_auc": auc})

@@ -32,9 +32,8 @@ class _Order(NamedTuple):
 
 def _order(request: Request, run: str, job: Job) -> _Order:
     name = job.workspace.experiment.dataset
-    profile = replace(
-        request.profile, experiments=tuple(e for e in request.profile.experiments if e.dataset == name)
-    )
+    own = tuple(e for e in request.profile.experiments if e.dataset == name)
+    profile = replace(request.profile, experiments=own)
     sources = replace(request.sources, download_data=False)
     return _Order(replace(request, profile=profile, sources=sources), run + name, job.key)
 

@@ -44,19 +44,14 @@ def _seeds(value: object) -> tuple[int, ...]:
 
 
 def _flag(argument: str, value: object) -> bool:
-    return one_of(argument, str(value).lower(), ["true", "yes", "1", "false", "no", "0"]) in (
-        "true",
-        "yes",
-        "1",
-    )
+    meanings = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+    return meanings[one_of(argument, str(value).lower(), meanings)]
 
 
 def _method(value: object, added: Iterable[str]) -> str:
     "A built-in method goes by its short name, and a splitter by its own or by its row's."
-    rows: dict[str, str] = {method.name.lower(): method for method in Method} | {
-        row.lower(): row for row in added
-    }
-    rows = {name.lower(): f"{Method.HICEM} ({name})" for name in SPLITTERS} | rows
+    rows = {name.lower(): f"{Method.HICEM} ({name})" for name in SPLITTERS}
+    rows |= {method.name.lower(): method for method in Method} | {row.lower(): row for row in added}
     return rows[one_of("method", str(value).lower(), rows)]
 
 
@@ -133,11 +128,11 @@ def make_request(
     wanted = [*Method, *added] if methods is None else [_method(m, added) for m in _items("methods", methods)]
     by_vote = one_of("cub_rule", cub_rule, ["vote", "class"]) == "vote"
     sources = Sources(data, download, allow_partial=allow_partial, cub_rule="vote" if by_vote else "class")
-    if not scheduler:
-        return Request(chosen, sources, folder.resolve(), pick_device(device), tuple(wanted), None, added)
-    scheduler, sources = str(scheduler), replace(sources, folder=data.absolute())
-    theirs = _workers_device(scheduler, folder.resolve(), device)
-    return Request(chosen, sources, folder.resolve(), theirs, tuple(wanted), scheduler, added)
+    if scheduler:
+        sources = replace(sources, folder=data.absolute())
+    address, folder = str(scheduler) if scheduler else None, folder.resolve()
+    target = _workers_device(address, folder, device) if address else pick_device(device)
+    return Request(chosen, sources, folder, target, tuple(wanted), address, added)
 
 # %% ../../../nbs/api/paper/run/parameters.ipynb #e4a07459
 def refuse_unknown_parameters(cells: Iterable[str]) -> None:

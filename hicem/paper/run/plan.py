@@ -50,14 +50,8 @@ class Job(NamedTuple):
 
 def _setup(profile: str, workspace: Workspace, recipe: Recipe) -> dict[str, Any]:
     experiment, dataset = replace(workspace.experiment, **recipe.changes), workspace.dataset
-    options = [
-        f"{name}={value!r}"
-        for name, value in [("head", experiment.head), ("sides", experiment.sides)]
-        if value not in ("linear", "both")
-    ]
-    settings = {
-        name: getattr(experiment, name) for name in ("feature_scale", "head", "sides", "sae", "clustering")
-    }
+    settings = {n: getattr(experiment, n) for n in ("feature_scale", "head", "sides", "sae", "clustering")}
+    options = [f"{n}={settings[n]!r}" for n in ("head", "sides") if settings[n] not in ("linear", "both")]
     return {
         "profile": profile,
         "source": dataset.source,
@@ -108,8 +102,8 @@ class Plan:
         self.not_run |= {(dataset, method): reason for method in methods}
 
 
-def _add(plan: Plan, experiment: Experiment, sources: Sources) -> None:
-    request, name, backbones = plan.request, experiment.dataset, {}
+def _add(plan: Plan, experiment: Experiment) -> None:
+    request, sources, name, backbones = plan.request, plan.request.sources, experiment.dataset, {}
     plan.not_run |= {(name, method): reason for method, reason in experiment.skipped.items()}
     methods = {method: how for method, how in request.recipes.items() if method not in experiment.skipped}
     try:
@@ -133,26 +127,18 @@ def _add(plan: Plan, experiment: Experiment, sources: Sources) -> None:
             workspace.vocabulary = vocabulary(sources.folder, allow_download=sources.download_data)
         except MissingData as error:
             plan.leave_out(name, [Method.HICEM], error)
-    jobs = [
-        job
-        for method in methods
-        if (name, method) not in plan.not_run
-        for job in _jobs(request, workspace, method)
-    ]
+    runnable = [method for method in methods if (name, method) not in plan.not_run]
+    jobs = [job for method in runnable for job in _jobs(request, workspace, method)]
     plan.jobs += sorted(jobs, key=lambda job: request.profile.seeds.index(job.seed))
-
-
-def _survey(request: Request, experiments: Iterable[Experiment], sources: Sources) -> Plan:
-    rows, absent = [*Method, *request.added], request.profile.absent
-    plan = Plan(request, not_run={(dataset, row): why for dataset, why in absent.items() for row in rows})
-    for experiment in experiments:
-        _add(plan, experiment, sources)
-    return plan
 
 
 def survey(request: Request) -> Plan:
     "The plan for `request`, without a word."
-    return _survey(request, request.profile.experiments, request.sources)
+    rows, absent = [*Method, *request.added], request.profile.absent
+    plan = Plan(request, not_run={(dataset, row): why for dataset, why in absent.items() for row in rows})
+    for experiment in request.profile.experiments:
+        _add(plan, experiment)
+    return plan
 
 # %% ../../../nbs/api/paper/run/plan.ipynb #877a89c5
 def _dataset_lines(request: Request, jobs: list[Job]) -> list[str]:
@@ -209,21 +195,21 @@ def _once(load: Callable[[Sources], _Loaded]) -> Callable[[Sources], _Loaded]:
 # %% ../../../nbs/api/paper/run/plan.ipynb #50a5ac8b
 def make_plan(request: Request) -> Plan:
     "Work out the run, and show it in the terminal."
-    experiments = [
+    experiments = tuple(
         replace(e, load=_once(e.load), backbones={role: _once(load) for role, load in e.backbones.items()})
         for e in request.profile.experiments
-    ]
+    )
+    remembering = replace(request, profile=replace(request.profile, experiments=experiments))
+    offline = replace(request.sources, download_data=False, download_weights=False)
     with unpacking_postponed():
-        plan = _survey(
-            request, experiments, replace(request.sources, download_data=False, download_weights=False)
-        )
+        plan = survey(replace(remembering, sources=offline))
     say(describe(plan))
     if plan.missing:
         say("Fetching missing weights" + " and data" * request.sources.download_data + ", if any…")
-        before, plan = plan.missing, _survey(request, experiments, request.sources)
+        before, plan = plan.missing, survey(remembering)
         if plan.missing != before:
             say(describe(plan))
     if not plan.jobs:
         reasons = plan.missing or ["This profile skips the chosen methods on the chosen datasets."]
         raise MissingData("Nothing can run.\n" + "\n".join(reasons))
-    return plan
+    return replace(plan, request=request)

@@ -135,7 +135,7 @@ def save_playground(path: Path, data: Mapping[str, Any]) -> None:
     write_text(path, f"{notice}\nconst PLAYGROUND_DATA = {json.dumps({**stamp, **data}, indent=0)};\n")
 
 # %% ../../../nbs/api/paper/run/playground.ipynb #491bfbeb
-def _main() -> None:
+if __name__ == "__main__" and "__file__" in globals():  # not in this notebook
     parser = argparse.ArgumentParser("python -m hicem.paper.run.playground", description="Remake data.js.")
     parser.add_argument("--data-dir", help="the folder that holds mnist/")
     parser.add_argument("--download", default="no", help="yes or no: fetch MNIST if it is missing")
@@ -146,7 +146,3 @@ def _main() -> None:
         sys.exit(str(error))
     save_playground(project_root() / "nbs" / "playground" / "data.js", playground_data(plan.jobs[0]))
     say("Wrote nbs/playground/data.js.")
-
-
-if __name__ == "__main__" and "__file__" in globals():  # not in this notebook
-    _main()

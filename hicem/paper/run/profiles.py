@@ -8,6 +8,7 @@ __all__ = ['WITHOUT_BANK', 'NEED_CLIP', 'PROFILES', 'by_name', 'skipping']
 # %% ../../../nbs/api/paper/run/profiles.ipynb #58579deb
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ...backbones.base import Backbone
@@ -51,46 +52,29 @@ _PAPER_BACKBONES = {
     "teacher": by_name("clip-base"),  # LF-CBM's
 }
 _BALANCED = TrainingSettings(balance_concepts=True)
+_ALL_EVEN = replace(_BALANCED, balance_classes=True)
 _FAILED = "the paper found that it fails here, and gives no phrases for it"
 _NO_ONE_HOT: dict[str, str] = {Method.ONE_HOT: "the paper's ablation is on MNIST-ADD only"}
 _VARIANTS = (Method.MLP_HEAD, Method.POSITIVE_SIDES, Method.AS_RELEASED, Method.MLP_CBM)
 _NO_ABLATIONS = _NO_ONE_HOT | dict.fromkeys(_VARIANTS, "we compare these on MNIST-ADD and SHAPES only")
 
-_MNIST_ADD = Experiment(
-    "MNIST-ADD",
-    _official_mnist_add,
-    _PAPER_BACKBONES,
-    {Method.LF_CBM: _FAILED},
-    training=replace(_BALANCED, balance_classes=True),
-)
-_SHAPES = Experiment("SHAPES", lambda s: shapes(Sizes()), _PAPER_BACKBONES, _NO_ONE_HOT)
-_CUB = Experiment(
-    "CUB",
-    lambda s: cub(s.folder / "cub", rule=s.cub_rule, **_permissions(s)),
-    _PAPER_BACKBONES,
-    _NO_ABLATIONS,
-    training=_BALANCED,
-)
-_AWA2 = Experiment(
-    "AwA2",
-    lambda s: awa2(s.folder / "awa2", **_permissions(s)),
-    _PAPER_BACKBONES,
-    _NO_ABLATIONS,
-    clustering={"max_clusters": 13},
-)
-_KITCHENS = Experiment(
+_paper = partial(Experiment, backbones=_PAPER_BACKBONES, skipped=_NO_ABLATIONS)
+
+_MNIST_ADD = _paper("MNIST-ADD", _official_mnist_add, skipped={Method.LF_CBM: _FAILED}, training=_ALL_EVEN)
+_SHAPES = _paper("SHAPES", lambda s: shapes(Sizes()), skipped=_NO_ONE_HOT)
+_CUB = _paper("CUB", lambda s: cub(s.folder / "cub", rule=s.cub_rule, **_permissions(s)), training=_BALANCED)
+_AWA2 = _paper("AwA2", lambda s: awa2(s.folder / "awa2", **_permissions(s)), clustering={"max_clusters": 13})
+_KITCHENS = _paper(
     "PseudoKitchens",
     lambda s: pseudokitchens(s.folder / "pseudokitchens", allow_partial=s.allow_partial),
-    _PAPER_BACKBONES,
-    _NO_ABLATIONS | {Method.LF_CBM: _FAILED},
+    skipped=_NO_ABLATIONS | {Method.LF_CBM: _FAILED},
     training=_BALANCED,
 )
 WITHOUT_BANK = (Method.BLACK_BOX, Method.CBM, Method.CEM, Method.HICEM)
-_IMAGENET = Experiment(
+_IMAGENET = _paper(
     "ImageNet",
     lambda s: imagenet(s.folder / "imagenet", **_permissions(s)),
-    _PAPER_BACKBONES,
-    {method: "the paper does not run it here" for method in Method if method not in WITHOUT_BANK},
+    skipped={method: "the paper does not run it here" for method in Method if method not in WITHOUT_BANK},
     training=TrainingSettings(max_epochs=50),
     max_seeds=dict.fromkeys(Method, 1),
 )
@@ -121,23 +105,20 @@ def _stored(sizes: Sizes) -> dict[str, Any]:
     return {"load": lambda s: stored_kitchens(sizes), "backbones": views}
 
 
-_FULL = Profile(
-    "full",
-    (
-        _on_a_cpu(_MNIST_ADD, backbones=_GRIDS),
-        _on_a_cpu(_SHAPES, backbones=_GRIDS),
-        _on_a_cpu(_CUB, backbones=_PHOTOGRAPHS),
-        _on_a_cpu(_AWA2, backbones=_PHOTOGRAPHS),
-        _on_a_cpu(_KITCHENS, **_stored(STORED_SIZES)),
-        _on_a_cpu(_IMAGENET, backbones=_PHOTOGRAPHS, departures="sub-concepts chosen by our own selection"),
-    ),
+_FULL = (
+    _on_a_cpu(_MNIST_ADD, backbones=_GRIDS),
+    _on_a_cpu(_SHAPES, backbones=_GRIDS),
+    _on_a_cpu(_CUB, backbones=_PHOTOGRAPHS),
+    _on_a_cpu(_AWA2, backbones=_PHOTOGRAPHS),
+    _on_a_cpu(_KITCHENS, **_stored(STORED_SIZES)),
+    _on_a_cpu(_IMAGENET, backbones=_PHOTOGRAPHS, departures="sub-concepts chosen by our own selection"),
 )
 
 # %% ../../../nbs/api/paper/run/profiles.ipynb #bd74a18b
 def _reduced(
     sizes: Sizes, kitchens: Sizes, epochs: int, rate: float, **changes: Any
 ) -> tuple[Experiment, ...]:
-    full = {experiment.dataset: experiment for experiment in _FULL.experiments}
+    full = {experiment.dataset: experiment for experiment in _FULL}
 
     def shortened(dataset: str, **data: Any) -> Experiment:
         training = replace(full[dataset].training, max_epochs=epochs, learning_rate=rate)
@@ -181,6 +162,6 @@ PROFILES = {
         tuple(skipping(e, _VARIANTS, "these variants are left to the full profile") for e in _QUICK),
         absent=_NO_DOWNLOADS,
     ),
-    "full": _FULL,
+    "full": Profile("full", _FULL),
     "paper": _PAPER,
 }

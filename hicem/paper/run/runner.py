@@ -30,12 +30,10 @@ def _scores(record: Record) -> list[str]:
 
 
 def _in_process(plan: Plan) -> Iterator[Record]:
-    for _, group in groupby(enumerate(plan.jobs, 1), key=lambda entry: entry[1].workspace.dataset.name):
+    for name, group in groupby(enumerate(plan.jobs, 1), key=lambda entry: entry[1].workspace.dataset.name):
         for number, job in group:
             if not job.finished:
-                say(
-                    f"[{number}/{len(plan.jobs)}] {job.workspace.dataset.name}, seed {job.seed}: {job.method}"
-                )
+                say(f"[{number}/{len(plan.jobs)}] {name}, seed {job.seed}: {job.method}")
                 started, record = time.monotonic(), job.run()
                 say(f"    {', '.join([*_scores(record), f'{time.monotonic() - started:.0f} s'])}")
                 yield record

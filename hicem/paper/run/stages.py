@@ -130,10 +130,8 @@ class Trial:
         "A trained model."
         space, hierarchy = self.workspace, hierarchy or self.provided
         dataset, settings = space.dataset, replace(space.experiment.training, **changes)
-        unknown = {
-            n: np.broadcast_to(np.nan, (len(dataset.splits[n].labels), len(hierarchy.sub_concepts)))
-            for n in ("train", "validation")
-        }
+        width = len(hierarchy.sub_concepts)
+        unknown = {n: np.broadcast_to(np.nan, (len(s.labels), width)) for n, s in dataset.splits.items()}
         examples = self.examples("train", unknown["train"] if discovered is None else discovered, role)
         validation = self.examples("validation", unknown["validation"], role)
         with seeded(self.seed):

@@ -72,15 +72,13 @@ def store_shards(rendered: Path, folder: Path, backbones: Mapping[str, Backbone]
         save_arrays(path, "kitchen-features", arrays, header)
 
 # %% ../../../nbs/api/paper/run/stored_kitchens.ipynb #9608b750
-def _read(folder: Path, split: str, count: int) -> tuple[dict[str, Array], dict[str, Any]]:
+def _read(folder: Path | None, split: str, count: int) -> tuple[dict[str, Array], dict[str, Any]]:
     "The first `count` examples of a split, and the header of its first shard."
-    paths = [_shard_path(folder, split, start) for start in range(0, count, _SHARD)]
+    paths = [_shard_path(folder or stored_folder(), split, start) for start in range(0, count, _SHARD)]
     for path in (path for path in paths if not path.exists()):
         raise MissingData(f"data/pseudokitchens/{path.name} is missing. Restore it, or run make kitchens.")
-    shards = [load_arrays(path, "kitchen-features") for path in paths]
-    return {
-        name: np.concatenate([arrays[name] for arrays, _ in shards])[:count] for name in shards[0][0]
-    }, shards[0][1]
+    shards, headers = zip(*(load_arrays(path, "kitchen-features") for path in paths), strict=True)
+    return {name: np.concatenate([shard[name] for shard in shards])[:count] for name in shards[0]}, headers[0]
 
 
 def _no_image(index: int) -> NoReturn:
@@ -91,7 +89,7 @@ def stored_kitchens(sizes: Sizes = STORED_SIZES, folder: Path | None = None) -> 
     "The first examples of each stored split, without their images."
     splits = []
     for name, count in zip(SPLITS, sizes, strict=True):
-        arrays, header = _read(folder or stored_folder(), name, count)
+        arrays, header = _read(folder, name, count)
         images = Images(count, _no_image, fingerprint(arrays))
         splits.append(Split(images, arrays["labels"], arrays["concepts"], arrays["bank"]))
     render = header["render"]
@@ -101,7 +99,7 @@ def stored_kitchens(sizes: Sizes = STORED_SIZES, folder: Path | None = None) -> 
 
 def stored_view(role: str, sizes: Sizes = STORED_SIZES, folder: Path | None = None) -> StoredFeatures:
     "The features that go with `stored_kitchens(sizes)`, in the role main or second."
-    parts = [_read(folder or stored_folder(), *split) for split in zip(SPLITS, sizes, strict=True)]
+    parts = [_read(folder, *split) for split in zip(SPLITS, sizes, strict=True)]
     views = {name: arrays[role] for name, (arrays, _) in zip(sizes._fields, parts, strict=True)}
     name = f"{parts[0][1]['views'][role]} (stored)"
     return StoredFeatures(name, fingerprint(views), lambda split: views[split].astype(np.float32))

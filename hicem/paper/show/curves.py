@@ -80,14 +80,12 @@ def _panels(datasets: Sequence[str], *kinds: str) -> list[tuple[str, str]]:
     return [(dataset, kind) for dataset in datasets for kind in kinds]
 
 
+_BANKED = DATASETS[:5]
 _FIGURES: Mapping[int, tuple[list[tuple[str, str]], list[str]]] = {
-    4: (_panels(DATASETS[:5], "discovered"), [Method.HICEM, Method.FLAT, Method.CONTROL]),
-    5: (
-        _panels(DATASETS[:5], "provided"),
-        [Method.HICEM, Method.FLAT, Method.CONTROL, Method.CEM, Method.CBM],
-    ),
-    6: (_panels(DATASETS[:5], "discovered"), [SAE_ROW, Method.CLUSTERING]),
-    7: (_panels(DATASETS[:5], "provided"), [SAE_ROW, Method.CLUSTERING]),
+    4: (_panels(_BANKED, "discovered"), [Method.HICEM, Method.FLAT, Method.CONTROL]),
+    5: (_panels(_BANKED, "provided"), [Method.HICEM, Method.FLAT, Method.CONTROL, Method.CEM, Method.CBM]),
+    6: (_panels(_BANKED, "discovered"), [SAE_ROW, Method.CLUSTERING]),
+    7: (_panels(_BANKED, "provided"), [SAE_ROW, Method.CLUSTERING]),
     13: (_panels(["MNIST-ADD"], "discovered", "provided"), [CEM_EMBEDDINGS_ROW, Method.ONE_HOT]),
     14: (_panels(["ImageNet"], "provided"), [Method.HICEM, Method.CEM, Method.CBM]),
 }

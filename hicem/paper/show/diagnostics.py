@@ -12,11 +12,19 @@ from dataclasses import replace
 import pandas as pd
 
 from ..names import MAX_SAMPLE, Method
-from ..records import Results
-from .tables import Footnotes, setup_notes
+from ..records import Record, Results, Summary
+from .tables import Footnotes, plus_minus, setup_notes
 from .typesetting import Table
 
 # %% ../../../nbs/api/paper/show/diagnostics.ipynb #da344ee1
+def _metric_cell(metric: str, summary: Summary, record: Record) -> str:
+    if summary.mean is None:
+        return "–"
+    if metric == "bank_matched":
+        return f"{plus_minus(summary.mean, summary.std, 1)} of {record.metrics['bank_size']:g}"
+    return plus_minus(summary.mean, summary.std, 3)
+
+
 def _metrics_table(
     results: Results,
     name: str,
@@ -29,27 +37,11 @@ def _metrics_table(
     datasets = [dataset for dataset in results.datasets if dataset != "ImageNet"]
     for dataset, method in ((d, m) for d in datasets for m in methods if results.of(d, m)):
         summaries = {metric: results.summary(dataset, method, metric) for metric in columns}
-        texts = [
-            "–"
-            if s.mean is None
-            else footnotes.cell(s._replace(note=""), 1 if metric == "bank_matched" else 3)
-            for metric, s in summaries.items()
-        ]
-        size = results.of(dataset, method)[0].metrics.get("bank_size")
-        texts = [
-            f"{t} of {size:g}" if m == "bank_matched" and t != "–" else t
-            for m, t in zip(columns, texts, strict=True)
-        ]
-        rows.append(
-            [
-                footnotes.mark(dataset, results.of(dataset, method)[0].setup.get("coverage", "")),
-                method,
-                *texts,
-            ]
-        )
-        numbers += [
-            {"method": method, "dataset": dataset, "metric": m} | s._asdict() for m, s in summaries.items()
-        ]
+        first = results.of(dataset, method)[0]
+        texts = [_metric_cell(metric, summary, first) for metric, summary in summaries.items()]
+        rows.append([footnotes.mark(dataset, first.setup.get("coverage", "")), method, *texts])
+        cell = {"method": method, "dataset": dataset}
+        numbers += [cell | {"metric": metric} | summary._asdict() for metric, summary in summaries.items()]
     cells = pd.DataFrame(rows, columns=["Dataset", "Method", *columns.values()])
     notes = (note, *footnotes.lines(), *setup_notes(results, datasets, methods))
     return Table(name, caption, cells, notes, pd.DataFrame(numbers) if numbers else None)
@@ -107,11 +99,8 @@ def variants_table(results: Results) -> Table:
     )
     absent = [(d, m) for d in datasets for m in (*variants, Method.MLP_CBM) if not results.of(d, m)]
     reasons = dict.fromkeys(f"Not run on {d}: {results.reason(d, m)}." for d, m in absent)
-    return replace(
-        table,
-        cells=table.cells.replace(r" \+ Concept Splitting", "", regex=True),
-        notes=(table.notes[0], *reasons, *setup_notes(results, datasets, [Method.HICEM])),
-    )
+    notes = (table.notes[0], *reasons, *setup_notes(results, datasets, [Method.HICEM]))
+    return replace(table, cells=table.cells.replace(r" \+ Concept Splitting", "", regex=True), notes=notes)
 
 # %% ../../../nbs/api/paper/show/diagnostics.ipynb #efdaeedc
 def corrections_by_seed(results: Results, dataset: str) -> Table:
