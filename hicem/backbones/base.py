@@ -31,9 +31,8 @@ class Preprocessing:
 
     def pixels(self, image: Image.Image) -> Array:
         "The (crop, crop, 3) bytes of one image."
-        width, height = (
-            self.resize if self.stretch else side * self.resize // min(image.size) for side in image.size
-        )
+        scaled = (side * self.resize // min(image.size) for side in image.size)
+        width, height = (self.resize, self.resize) if self.stretch else scaled
         left, top = round((width - self.crop) / 2), round((height - self.crop) / 2)
         resized = image.convert("RGB").resize((width, height), Image.Resampling.BICUBIC)
         return np.asarray(resized.crop((left, top, left + self.crop, top + self.crop)))

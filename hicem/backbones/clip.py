@@ -64,9 +64,8 @@ class ClipBackbone(Backbone):
         model.to(target)
         batches = tokenize(list(texts), model.context_length).split(batch_size)
         with torch.inference_mode():
-            parts = [
-                _encode_tokens(model, b.to(target)).cpu() for b in progress(batches, "text", unit="batch")
-            ]
+            shown = progress(batches, "text", unit="batch")
+            parts = [_encode_tokens(model, batch.to(target)).cpu() for batch in shown]
         return torch.nn.functional.normalize(torch.cat(parts)).numpy()
 
 # %% ../../nbs/api/backbones/clip.ipynb #aecdb713
@@ -97,10 +96,8 @@ def clip(
     "OpenAI's CLIP."
     if model not in CLIP_REPOSITORIES:
         raise ValueError(f"Unknown CLIP model {model!r}. Choose from: {', '.join(CLIP_REPOSITORIES)}.")
-    files = "open_clip_model.safetensors", "open_clip_config.json"
-    checkpoint = find_checkpoint(
-        CLIP_REPOSITORIES[model], *files, models_folder, allow_download=allow_download
-    )
+    repository, files = CLIP_REPOSITORIES[model], ("open_clip_model.safetensors", "open_clip_config.json")
+    checkpoint = find_checkpoint(repository, *files, models_folder, allow_download=allow_download)
     shape = _vision_shape(checkpoint)
     return ClipBackbone(
         checkpoint.title(f"CLIP {model}", same_size=shape == _SHAPES[model]),

@@ -56,13 +56,8 @@ def dinov2(
         raise ValueError(f"Unknown DINOv2 model {model!r}. Choose from: {', '.join(_PUBLISHED)}.")
     if size <= 0 or size % _PATCH:
         raise ValueError(f"size={size} is not a whole number of {_PATCH}-pixel patches. Try 112 or 224.")
-    checkpoint = find_checkpoint(
-        f"facebook/dinov2-{model}",
-        "model.safetensors",
-        "config.json",
-        models_folder,
-        allow_download=allow_download,
-    )
+    repository, files = f"facebook/dinov2-{model}", ("model.safetensors", "config.json")
+    checkpoint = find_checkpoint(repository, *files, models_folder, allow_download=allow_download)
     published, *shape = _PUBLISHED[model]
     same_size = [checkpoint.config.get(key) for key in ("hidden_size", "num_hidden_layers")] == shape
     return Backbone(

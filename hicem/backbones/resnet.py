@@ -32,9 +32,8 @@ def resnet18(
     layer: int, cells: int, size: int = 112, models_folder: Path | None = None, *, allow_download: bool = True
 ) -> Backbone:
     "ImageNet-trained ResNet-18 up to `layer` (1 to 4), pooled to a `cells` × `cells` grid."
-    weights = weights_file(
-        "timm/resnet18.a1_in1k", "model.safetensors", models_folder, allow_download=allow_download
-    )
+    repository = "timm/resnet18.a1_in1k"
+    weights = weights_file(repository, "model.safetensors", models_folder, allow_download=allow_download)
 
     def build() -> nn.Module:
         from timm import create_model

@@ -64,9 +64,7 @@ class Dataset:
     validation: Split = field(repr=False)
     test: Split = field(repr=False)
     coverage: str = ""  # what a partial copy covers; empty for a whole one
-    class_attributes: Mapping[str, Array] = field(
-        default_factory=dict, repr=False
-    )  # each (classes,), boolean
+    class_attributes: Mapping[str, Array] = field(default_factory=dict, repr=False)  # (classes,) booleans
 
     def __post_init__(self) -> None:
         for role, split in self.splits.items():

@@ -122,16 +122,13 @@ class Classes:
 
     names: Sequence[str]
     hierarchy: Hierarchy
-    truth: Mapping[
-        str, Array
-    ]  # by concept name, each (classes,); a parent left out is the OR of its children
+    truth: Mapping[str, Array]  # (classes,) by concept name; a parent left out is the OR of its children
     attributes: Mapping[str, Array] = field(default_factory=dict)  # becomes `Dataset.class_attributes`
 
     def matrix(self) -> Array:
         "The (classes, concepts) table in the hierarchy's column order."
-        columns = {
-            c.name: np.any([self.truth[k.name] for k in c.positive], 0) for c in self.hierarchy.concepts
-        }
+        parents = self.hierarchy.concepts
+        columns = {c.name: np.any([self.truth[child.name] for child in c.positive], 0) for c in parents}
         return np.column_stack([{**columns, **self.truth}[name] for name in self.hierarchy.names])
 
 # %% ../../nbs/api/datasets/photos.ipynb #ff8b2b0b

@@ -77,9 +77,8 @@ def kitchens_dataset(source: str, splits: Sequence[Split], size: int) -> Dataset
     "A dataset of our recipes, rendered at `size` pixels."
     train, validation, test = splits
     coverage = f"{OWN_RENDER} at {size} px, {' / '.join(f'{len(split.labels):,}' for split in splits)} images"
-    return Dataset(
-        "PseudoKitchens", source, tuple(sorted(RECIPES)), HIERARCHY, train, validation, test, coverage
-    )
+    classes = tuple(sorted(RECIPES))
+    return Dataset("PseudoKitchens", source, classes, HIERARCHY, train, validation, test, coverage)
 
 # %% ../../nbs/api/datasets/pseudokitchens.ipynb #14972bdc
 def _released_example(stem: Path, recipes: Collection[str]) -> Example:
@@ -114,9 +113,8 @@ def _released(folder: Path) -> Dataset:
         images = file_images(folder / name, [f"{stem}.png" for stem in stems])
         splits.append(labelled_split(images, examples, recipes, hierarchy))
     train, validation, test = splits
-    return Dataset(
-        "PseudoKitchens", "the authors' release", tuple(sorted(recipes)), hierarchy, train, validation, test
-    )
+    classes = tuple(sorted(recipes))
+    return Dataset("PseudoKitchens", "the authors' release", classes, hierarchy, train, validation, test)
 
 # %% ../../nbs/api/datasets/pseudokitchens.ipynb #6ba36847
 RELEASE_URL = "https://huggingface.co/datasets/yoda-chicken/PseudoKitchens"

@@ -46,12 +46,10 @@ def draw_scene(shape: str, colour: str, background: str, rng: np.random.Generato
         canvas.ellipse((28, 28, 228, 228), fill=_COLOURS[colour])
     count, corners, radius = rng.integers((500, 3, 5), (1000, 7, 10), endpoint=True)
     centres = rng.integers(255, size=(count, 1, 2), endpoint=True)
-    angles = np.radians(
-        rng.integers(360, size=(count, 1), endpoint=True) + 360 * np.arange(corners) / corners
-    )
-    for outline in (
-        (centres + radius * np.stack([np.cos(angles), np.sin(angles)], 2)).reshape(count, -1).tolist()
-    ):
+    turns = rng.integers(360, size=(count, 1), endpoint=True)
+    angles = np.radians(turns + 360 * np.arange(corners) / corners)
+    vertices = centres + radius * np.stack([np.cos(angles), np.sin(angles)], 2)
+    for outline in vertices.reshape(count, -1).tolist():
         canvas.polygon(outline, fill=(0, 0, 0))
     return image
 
@@ -60,9 +58,8 @@ def _split(size: int, seed: int, part: int) -> Split:
     labels = np.random.default_rng([seed, part]).integers(len(_SCENES), size=size)
     facts = [{f"shape is a {s}", f"shape is {c}", f"background is {b}"} for s, c, b in _SCENES]
     bank = [[SHAPES_HIERARCHY.names[i] in true for i in SHAPES_HIERARCHY.sub_concepts] for true in facts]
-    concepts = [
-        [any(c.name in true for c in top.positive) for top in SHAPES_HIERARCHY.concepts] for true in facts
-    ]
+    parents = SHAPES_HIERARCHY.concepts
+    concepts = [[any(child.name in true for child in top.positive) for top in parents] for true in facts]
 
     def draw(index: int) -> Image.Image:
         shape, colour, background = _SCENES[labels[index]]
@@ -76,6 +73,5 @@ def shapes(sizes: Sizes, seed: int = 42) -> Dataset:
     "SHAPES, generated from `seed`."
     classes = tuple(f"{colour} {shape} on {background}" for shape, colour, background in _SCENES)
     train, validation, test = (_split(size, seed, part) for part, size in enumerate(sizes))
-    return Dataset(
-        "SHAPES", f"generated from seed {seed}", classes, SHAPES_HIERARCHY, train, validation, test
-    )
+    source = f"generated from seed {seed}"
+    return Dataset("SHAPES", source, classes, SHAPES_HIERARCHY, train, validation, test)

@@ -28,9 +28,8 @@ def comparison(results: Results, number: int) -> pd.DataFrame:
     everything = reported_numbers()
     reported = everything[everything.table == number]
     if reported.empty:
-        raise ValueError(
-            f"Table {number} is not a results table. Choose from {everything.table.unique().tolist()}."
-        )
+        choices = everything.table.unique().tolist()
+        raise ValueError(f"Table {number} is not a results table. Choose from {choices}.")
     metric, methods = reported.metric.iloc[0], [*reported.method.unique(), *_OUR_ROWS.get(number, ())]
     if number in _MAIN_TABLES:
         scored = (record.method for record in results.records if metric in record.metrics)

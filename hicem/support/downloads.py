@@ -80,12 +80,10 @@ def download(url: str, path: Path, check: Callable[[Path], object]) -> Path:
             try:
                 _fetch_checked(url, partial, check)
             except (OSError, HTTPException) as error:
-                raise MissingData(
-                    f"Could not download {url} ({error}). Try again, or save it as {path}."
-                ) from error
+                remedy = f"Try again, or save it as {path}."
+                raise MissingData(f"Could not download {url} ({error}). {remedy}") from error
             except ValueError as error:
-                raise MissingData(
-                    f"{url} did not send the expected file. Get it elsewhere and save it as {path}."
-                ) from error
+                remedy = f"Get it elsewhere and save it as {path}."
+                raise MissingData(f"{url} did not send the expected file. {remedy}") from error
             partial.replace(path)
     return path

@@ -45,11 +45,8 @@ def own_code(*things: object) -> str:
     kinds = [thing if inspect.isclass(thing) else type(thing) for thing in things]
     members = [*things, *(m for kind in kinds for base in kind.__mro__ for m in vars(base).values())]
     sources = {member.__code__.co_filename for member in members if inspect.isfunction(member)}
-    installed = (
-        f"{files('hicem')}{os.sep}",
-        *map(sysconfig.get_path, ("purelib", "platlib", "stdlib")),
-        "<frozen",
-    )
+    libraries = map(sysconfig.get_path, ("purelib", "platlib", "stdlib"))
+    installed = (f"{files('hicem')}{os.sep}", *libraries, "<frozen")
     linecache.checkcache()
     own = [linecache.getlines(name) for name in sources if not name.startswith(installed)]
     return fingerprint(sorted(filter(None, own)))

@@ -42,20 +42,15 @@ def embedded_text(space: Workspace, role: str, texts: Sequence[str]) -> Array:
         raise ValueError(
             f"The {role} backbone, {backbone.name}, cannot encode text. Use CLIP or skip this method."
         )
-    return space.stage(
-        [versions_of("text"), backbone.identity, list(texts)],
-        lambda: {"embeddings": backbone.encode_text(texts, device=space.device)},
-    )["embeddings"]
+    encode = partial(backbone.encode_text, texts, device=space.device)
+    inputs = [versions_of("text"), backbone.identity, list(texts)]
+    return space.stage(inputs, lambda: {"embeddings": encode()})["embeddings"]
 
 # %% ../../../nbs/api/paper/run/baselines.ipynb #b78a0d74
 def _inputs(space: Workspace, stage: str) -> list[object]:
     "What every fit depends on."
-    return [
-        space.features_identity("main"),
-        space.dataset.train.labels,
-        len(space.dataset.classes),
-        versions_of(stage),
-    ]
+    dataset = space.dataset
+    return [space.features_identity("main"), dataset.train.labels, len(dataset.classes), versions_of(stage)]
 
 
 def _accuracy(space: Workspace, logits: Array) -> float:
@@ -71,14 +66,8 @@ def _fit_label_free(trial: Trial, features: dict[str, Array]) -> LabelFreeCBM:
         train, validation = (
             TeacherScores(features[n], similarities(teacher[n], text)) for n in ("train", "validation")
         )
-        return fit_label_free(
-            train,
-            validation,
-            dataset.train.labels,
-            len(dataset.classes),
-            seed=trial.seed,
-            device=space.device,
-        )._asdict()
+        task = dataset.train.labels, len(dataset.classes)
+        return fit_label_free(train, validation, *task, seed=trial.seed, device=space.device)._asdict()
 
     inputs = [_inputs(space, "label-free"), space.features_identity("teacher"), text, trial.seed]
     return LabelFreeCBM(**space.stage(["LF-CBM", inputs], fit))
@@ -99,10 +88,8 @@ def label_free_cbm(trial: Trial) -> Outcome:
         if phrase in phrases.truths:
             truth[:, column] = truth_on_test(space.dataset, phrases.truths[phrase])
     aucs = concept_aucs(scores, truth)
-    metrics = {
-        "task_accuracy": _accuracy(space, model.logits(features["test"])),
-        "discovered_concept_auc": defined_mean(aucs),
-    }
+    accuracy = _accuracy(space, model.logits(features["test"]))
+    metrics = {"task_accuracy": accuracy, "discovered_concept_auc": defined_mean(aucs)}
     survivors = [
         {"phrase": phrase, "path": phrases.truths.get(phrase), "auc": defined_mean(aucs[[column]])}
         for column, phrase in enumerate(kept)
@@ -113,13 +100,17 @@ def label_free_cbm(trial: Trial) -> Outcome:
 def _post_hoc(trial: Trial, *, hybrid: bool) -> Outcome:
     space, labels = trial.workspace, trial.workspace.dataset.train.labels
     vectors, features = embedded_text(space, "main", _phrases(space).post_hoc), space.raw_features("main")
-    inputs = [_inputs(space, "post-hoc"), vectors, trial.seed]
-    fit = partial(fit_pcbm, features["train"], labels, len(space.dataset.classes), vectors, seed=trial.seed)
-    model = PostHocCBM(**space.stage(["PCBM", inputs], lambda: fit()._asdict()))
-    if hybrid:
-        extend = partial(add_residual, model, features["train"], labels, seed=trial.seed, device=space.device)
-        model = PostHocCBM(**space.stage(["PCBM-h", inputs], lambda: extend()._asdict()))
-    return Outcome({"task_accuracy": _accuracy(space, model.logits(features["test"]))})
+    inputs, n_classes = [_inputs(space, "post-hoc"), vectors, trial.seed], len(space.dataset.classes)
+
+    def plain() -> dict[str, Array]:
+        return fit_pcbm(features["train"], labels, n_classes, vectors, seed=trial.seed)._asdict()
+
+    def extended() -> dict[str, Array]:
+        model = PostHocCBM(**space.stage(["PCBM", inputs], plain))
+        return add_residual(model, features["train"], labels, seed=trial.seed, device=space.device)._asdict()
+
+    arrays = space.stage(["PCBM-h", inputs], extended) if hybrid else space.stage(["PCBM", inputs], plain)
+    return Outcome({"task_accuracy": _accuracy(space, PostHocCBM(**arrays).logits(features["test"]))})
 
 
 def pcbm(trial: Trial) -> Outcome:
@@ -136,8 +127,8 @@ def learned_pcbm(trial: Trial) -> Outcome:
     "The PCBM with concept vectors learned from the provided concepts. Works with any backbone."
     space, dataset = trial.workspace, trial.workspace.dataset
     train, test = (space.features()[name].numpy() for name in ("train", "test"))
-    fit = partial(fit_learned_pcbm, train, dataset.train.labels, len(dataset.classes), dataset.train.concepts)
+    known = dataset.train.labels, len(dataset.classes), dataset.train.concepts
     inputs = ["learned PCBM", _inputs(space, "post-hoc"), dataset.train.concepts]
-    model = PostHocCBM(**space.stage(inputs, lambda: fit()._asdict()))
+    model = PostHocCBM(**space.stage(inputs, lambda: fit_learned_pcbm(train, *known)._asdict()))
     auc = defined_mean(concept_aucs(model.concept_scores(test), dataset.test.concepts))
     return Outcome({"task_accuracy": _accuracy(space, model.logits(test)), "provided_concept_auc": auc})

@@ -89,9 +89,8 @@ def discover_with_sae(
     def source(side: Side) -> tuple[object, Callable[[], Candidates]]:
         (embeddings,), members = sides(side)
         sae = BatchTopKSAE(**settings, device=str(trial.workspace.device))
-        return [embeddings, members, settings, versions_of("sae")], partial(
-            split_side, sae, embeddings, members
-        )
+        inputs = [embeddings, members, settings, versions_of("sae")]
+        return inputs, partial(split_side, sae, embeddings, members)
 
     return discover(trial, source, match_bank_to_candidates)
 

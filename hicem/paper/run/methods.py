@@ -17,12 +17,7 @@ from ...models.flat import CBM, CEM
 from ...models.hicem import HiCEM
 from ..names import Method
 from .baselines import label_free_cbm, learned_pcbm, pcbm, pcbm_h
-from hicem.paper.run.discovery import (
-    cem_sides,
-    discover_with_clustering,
-    discover_with_sae,
-    one_hot_sides,
-)
+from .discovery import cem_sides, discover_with_clustering, discover_with_sae, one_hot_sides
 from .scoring import Outcome, score_against_bank, score_model, training_gain
 from .stages import Trial
 from .without_bank import hicem_without_bank

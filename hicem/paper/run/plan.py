@@ -149,10 +149,8 @@ def _dataset_lines(request: Request, jobs: list[Job]) -> list[str]:
     if pending:
         lines.append("    to run: " + ", ".join(dict.fromkeys(job.method for job in pending)))
     covers = f" ({dataset.coverage})" if dataset.coverage else ""
-    return [
-        f"  {dataset.name}{covers}: {len(pending)} records to make, {len(jobs) - len(pending)} cached",
-        *lines,
-    ]
+    counts = f"{len(pending)} records to make, {len(jobs) - len(pending)} cached"
+    return [f"  {dataset.name}{covers}: {counts}", *lines]
 
 
 def _skipped_lines(request: Request) -> list[str]:
@@ -163,9 +161,8 @@ def _skipped_lines(request: Request) -> list[str]:
         skipped = {m: why for m, why in experiment.skipped.items() if m in request.methods}
         for reason in dict.fromkeys(skipped.values()):
             methods = [method for method in skipped if skipped[method] == reason]
-            datasets[", ".join(methods) if len(methods) < 5 else f"{len(methods)} methods", reason].append(
-                experiment.dataset
-            )
+            what = ", ".join(methods) if len(methods) < 5 else f"{len(methods)} methods"
+            datasets[what, reason].append(experiment.dataset)
     return [f"  Not run on {', '.join(names)}: {what} ({why})" for (what, why), names in datasets.items()]
 
 

@@ -52,7 +52,7 @@ _PAPER_BACKBONES = {
     "teacher": by_name("clip-base"),  # LF-CBM's
 }
 _BALANCED = TrainingSettings(balance_concepts=True)
-_ALL_EVEN = replace(_BALANCED, balance_classes=True)
+_WEIGHTED = replace(_BALANCED, balance_classes=True)  # by class as well as by concept
 _FAILED = "the paper found that it fails here, and gives no phrases for it"
 _NO_ONE_HOT: dict[str, str] = {Method.ONE_HOT: "the paper's ablation is on MNIST-ADD only"}
 _VARIANTS = (Method.MLP_HEAD, Method.POSITIVE_SIDES, Method.AS_RELEASED, Method.MLP_CBM)
@@ -60,7 +60,7 @@ _NO_ABLATIONS = _NO_ONE_HOT | dict.fromkeys(_VARIANTS, "we compare these on MNIS
 
 _paper = partial(Experiment, backbones=_PAPER_BACKBONES, skipped=_NO_ABLATIONS)
 
-_MNIST_ADD = _paper("MNIST-ADD", _official_mnist_add, skipped={Method.LF_CBM: _FAILED}, training=_ALL_EVEN)
+_MNIST_ADD = _paper("MNIST-ADD", _official_mnist_add, skipped={Method.LF_CBM: _FAILED}, training=_WEIGHTED)
 _SHAPES = _paper("SHAPES", lambda s: shapes(Sizes()), skipped=_NO_ONE_HOT)
 _CUB = _paper("CUB", lambda s: cub(s.folder / "cub", rule=s.cub_rule, **_permissions(s)), training=_BALANCED)
 _AWA2 = _paper("AwA2", lambda s: awa2(s.folder / "awa2", **_permissions(s)), clustering={"max_clusters": 13})
@@ -94,9 +94,8 @@ def _on_a_cpu(experiment: Experiment, **changes: Any) -> Experiment:
         clustering={"max_clusters": 12},
         departures="SAE of 2,048 features at rate 0.001 without the auxiliary loss; at most 12 clusters",
     )
-    return skipping(
-        replace(smaller, **changes), NEED_CLIP, "it needs CLIP, which only the paper profile uses"
-    )
+    reason = "it needs CLIP, which only the paper profile uses"
+    return skipping(replace(smaller, **changes), NEED_CLIP, reason)
 
 
 def _stored(sizes: Sizes) -> dict[str, Any]:
@@ -127,10 +126,8 @@ def _reduced(
     digits = shortened(
         "MNIST-ADD", load=lambda s: mnist_add(bundled_digits(), sizes), max_seeds={Method.CLUSTERING: 1}
     )
-    others = (
-        shortened("SHAPES", load=lambda s: shapes(sizes)),
-        shortened("PseudoKitchens", **_stored(kitchens)),
-    )
+    figures = shortened("SHAPES", load=lambda s: shapes(sizes))
+    others = figures, shortened("PseudoKitchens", **_stored(kitchens))
     reason = "clustering is slow, and is left to the full profile"
     return digits, *(skipping(experiment, [Method.CLUSTERING], reason) for experiment in others)
 
@@ -155,13 +152,10 @@ _SMOKE = _reduced(
     clustering={"max_clusters": 3, "iterations": 20},
     departures="everything is miniature",
 )
+_LEFT_OUT = "these variants are left to the full profile"
 PROFILES = {
     "smoke": Profile("smoke", _SMOKE, (0, 1), _NO_DOWNLOADS),
-    "quick": Profile(
-        "quick",
-        tuple(skipping(e, _VARIANTS, "these variants are left to the full profile") for e in _QUICK),
-        absent=_NO_DOWNLOADS,
-    ),
+    "quick": Profile("quick", tuple(skipping(e, _VARIANTS, _LEFT_OUT) for e in _QUICK), absent=_NO_DOWNLOADS),
     "full": Profile("full", _FULL),
     "paper": _PAPER,
 }

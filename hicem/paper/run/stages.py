@@ -134,10 +134,9 @@ class Trial:
         unknown = {n: np.broadcast_to(np.nan, (len(s.labels), width)) for n, s in dataset.splits.items()}
         examples = self.examples("train", unknown["train"] if discovered is None else discovered, role)
         validation = self.examples("validation", unknown["validation"], role)
+        sizes = examples.features.shape[1], len(dataset.classes)
         with seeded(self.seed):
-            model = kind(
-                hierarchy, examples.features.shape[1], len(dataset.classes), head=space.experiment.head
-            )
+            model = kind(hierarchy, *sizes, head=space.experiment.head)
 
         def trained_weights() -> dict[str, Array]:
             train(model, examples, validation, settings, seed=self.seed, device=space.device)
@@ -148,7 +147,6 @@ class Trial:
             [space.features_identity(role), *(t.numpy() for t in (*examples[1:], *validation[1:]))],
             [asdict(settings), self.seed, versions_of("training"), own_code(kind)],
         ]
-        model.load_state_dict(
-            {n: torch.from_numpy(a) for n, a in space.stage(inputs, trained_weights).items()}
-        )
+        weights = space.stage(inputs, trained_weights)
+        model.load_state_dict({name: torch.from_numpy(array) for name, array in weights.items()})
         return model.to(space.device).eval()

@@ -53,13 +53,9 @@ def _words(trial: Trial, rows: Array, members: Array) -> list[str | None]:
     space = trial.workspace
     if not space.vocabulary:
         return [None] * members.shape[1]
-    features, texts = (
-        space.raw_features("main")["train"][rows],
-        embedded_text(space, "main", space.vocabulary),
-    )
-    names = name_concepts(
-        features, members, space.vocabulary, texts, top=1, seed=trial.seed, device=space.device
-    )
+    words, features = space.vocabulary, space.raw_features("main")["train"][rows]
+    texts = embedded_text(space, "main", words)
+    names = name_concepts(features, members, words, texts, top=1, seed=trial.seed, device=space.device)
     return [best.word for (best,) in names]
 
 
@@ -79,12 +75,8 @@ def hicem_without_bank(trial: Trial) -> Outcome:
     outcome = score_model(trial, trial.fit(HiCEM, hierarchy, labels, max_epochs=epochs))
     paths, members = hierarchy.paths[hierarchy.n_top :], sampled == 1
     outcome.sub_concepts = [
-        {
-            "path": path,
-            "name": word,
-            "labelled": int(present.sum()),
-            "classes": _commonest_classes(space.dataset, rows[present]),
-        }
+        {"path": path, "name": word, "labelled": int(present.sum())}
+        | {"classes": _commonest_classes(space.dataset, rows[present])}
         for path, word, present in zip(paths, _words(trial, rows, members), members.T, strict=True)
     ]
     return outcome

@@ -67,9 +67,7 @@ def _panel(axes: Axes, results: Results, dataset: str, kind: str, rows: Sequence
         axes.plot(points, mean, color=PALETTE[colour], linestyle=line, label=_plain(row))
         if len(changes) > 1:
             spread = changes.std(0, ddof=1)
-            axes.fill_between(
-                points, mean - spread, mean + spread, color=PALETTE[colour], alpha=0.15, linewidth=0
-            )
+            axes.fill_between(points, mean - spread, mean + spread, color=PALETTE[colour], alpha=0.15, lw=0)
     if absent := [row for row in rows if row not in drawn and is_known_row(row)]:
         axes.set_title(f"{axes.get_title()}\nnot run: {', '.join(absent)}", size=7, wrap=True)
     axes.set(xlabel=f"{kind.capitalize()} concepts corrected", ylabel="Change in accuracy (points)")

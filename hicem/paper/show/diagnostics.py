@@ -26,12 +26,7 @@ def _metric_cell(metric: str, summary: Summary, record: Record) -> str:
 
 
 def _metrics_table(
-    results: Results,
-    name: str,
-    caption: str,
-    methods: Sequence[Method],
-    columns: Mapping[str, str],
-    note: str,
+    results: Results, name: str, title: str, methods: Sequence[Method], columns: Mapping[str, str], note: str
 ) -> Table:
     footnotes, rows, numbers = Footnotes(), [], []
     datasets = [dataset for dataset in results.datasets if dataset != "ImageNet"]
@@ -44,62 +39,55 @@ def _metrics_table(
         numbers += [cell | {"metric": metric} | summary._asdict() for metric, summary in summaries.items()]
     cells = pd.DataFrame(rows, columns=["Dataset", "Method", *columns.values()])
     notes = (note, *footnotes.lines(), *setup_notes(results, datasets, methods))
+    caption = f"{title} (ours; not in the paper)"
     return Table(name, caption, cells, notes, pd.DataFrame(numbers) if numbers else None)
 
 # %% ../../../nbs/api/paper/show/diagnostics.ipynb #566d7de4
 def coverage_table(results: Results) -> Table:
     "Table 1's metric beside coverage and the AUC within the parent."
-    return _metrics_table(
-        results,
-        "table_01_coverage",
-        "Beside Table 1: coverage of the concept bank, and AUC within the parent (ours; not in the paper)",
-        [Method.HICEM, Method.FLAT, Method.CLUSTERING, Method.CONTROL, Method.UNTRAINED, Method.PARENT],
-        {
-            "bank_matched": "Bank concepts matched",
-            "discovered_concept_auc": "AUC of those matched",
-            "within_parent_auc": "AUC within the parent",
-        },
-        "The AUC within the parent is the mean over the whole bank; an unmatched concept scores 0.5.",
-    )
+    title = "Beside Table 1: coverage of the concept bank, and AUC within the parent"
+    methods = [Method.HICEM, Method.FLAT, Method.CLUSTERING, Method.CONTROL, Method.UNTRAINED, Method.PARENT]
+    columns = {
+        "bank_matched": "Bank concepts matched",
+        "discovered_concept_auc": "AUC of those matched",
+        "within_parent_auc": "AUC within the parent",
+    }
+    note = "The AUC within the parent is the mean over the whole bank; an unmatched concept scores 0.5."
+    return _metrics_table(results, "table_01_coverage", title, methods, columns, note)
 
 
 def corrections_table(results: Results) -> Table:
     "Accuracy before and after correcting every discovered sub-concept, by whether they cover the example."
-    return _metrics_table(
-        results,
-        "corrections",
-        "Beside Figure 4: accuracy when every discovered sub-concept is corrected (ours; not in the paper)",
-        [Method.HICEM, Method.CLUSTERING, Method.ONE_HOT],
-        {
-            "task_accuracy": "Before",
-            "corrected_accuracy": "After",
-            "covered_share": "Share covered",
-            "covered_gain": "Change if covered",
-            "uncovered_gain": "Change if not",
-        },
-        "An example is covered if, on each split side where it belongs, a kept sub-concept is true of it.",
-    )
+    title = "Beside Figure 4: accuracy when every discovered sub-concept is corrected"
+    methods = [Method.HICEM, Method.CLUSTERING, Method.ONE_HOT]
+    columns = {
+        "task_accuracy": "Before",
+        "corrected_accuracy": "After",
+        "covered_share": "Share covered",
+        "covered_gain": "Change if covered",
+        "uncovered_gain": "Change if not",
+    }
+    note = "An example is covered if, on each split side where it belongs, a kept sub-concept is true of it."
+    return _metrics_table(results, "corrections", title, methods, columns, note)
 
 # %% ../../../nbs/api/paper/show/diagnostics.ipynb #7d03c22f
 def variants_table(results: Results) -> Table:
     "What an MLP head and splitting only the positive sides change."
     datasets, variants = ("MNIST-ADD", "SHAPES"), [Method.MLP_HEAD, Method.POSITIVE_SIDES, Method.AS_RELEASED]
-    table = _metrics_table(
-        Results(tuple(record for record in results.records if record.dataset in datasets)),
-        "variants",
-        "The label predictor and the sides that are split (ours; not in the paper)",
-        [Method.HICEM, *variants, Method.CBM, Method.MLP_CBM],
-        {
-            "bank_matched": "Matched",
-            "discovered_concept_auc": "Discovered AUC",
-            "task_accuracy": "Accuracy",
-            "corrected_accuracy": "Corrected",
-        },
-        "A plain row has a linear head and splits both sides. The last column corrects every sub-concept.",
-    )
+    title = "The label predictor and the sides that are split"
+    methods = [Method.HICEM, *variants, Method.CBM, Method.MLP_CBM]
+    columns = {
+        "bank_matched": "Matched",
+        "discovered_concept_auc": "Discovered AUC",
+        "task_accuracy": "Accuracy",
+        "corrected_accuracy": "Corrected",
+    }
+    note = "A plain row has a linear head and splits both sides. The last column corrects every sub-concept."
+    compared = Results(tuple(record for record in results.records if record.dataset in datasets))
+    table = _metrics_table(compared, "variants", title, methods, columns, note)
     absent = [(d, m) for d in datasets for m in (*variants, Method.MLP_CBM) if not results.of(d, m)]
     reasons = dict.fromkeys(f"Not run on {d}: {results.reason(d, m)}." for d, m in absent)
-    notes = (table.notes[0], *reasons, *setup_notes(results, datasets, [Method.HICEM]))
+    notes = (note, *reasons, *setup_notes(results, datasets, [Method.HICEM]))
     return replace(table, cells=table.cells.replace(r" \+ Concept Splitting", "", regex=True), notes=notes)
 
 # %% ../../../nbs/api/paper/show/diagnostics.ipynb #efdaeedc
@@ -126,28 +114,17 @@ def corrections_by_seed(results: Results, dataset: str) -> Table:
 def names_table(results: Results) -> Table:
     "ImageNet's discovered sub-concepts."
     records = results.of("ImageNet", Method.HICEM)
-    rows = [
-        [
-            entry["path"],
-            entry["name"] or "not run",
-            str(entry["labelled"]),
-            ", ".join(f"{name} ({count})" for name, count in entry["classes"]),
-        ]
-        for record in records[:1]
-        for entry in record.sub_concepts
-    ]
+    rows = []
+    for entry in records[0].sub_concepts if records else ():
+        classes = ", ".join(f"{name} ({count})" for name, count in entry["classes"])
+        rows.append([entry["path"], entry["name"] or "not run", str(entry["labelled"]), classes])
     notes = [] if records else [f"Not run: {results.reason('ImageNet', Method.HICEM)}."]
     if any(entry["name"] is None for record in records for entry in record.sub_concepts):
         notes.append("Naming was not run: it needs CLIP, which only the paper profile uses.")
     if any(record.setup["sizes"]["train"] > MAX_SAMPLE for record in records):
-        notes.append(
-            f"Sub-concepts were chosen, counted and named on {MAX_SAMPLE:,} random training examples."
-        )
+        sample = f"{MAX_SAMPLE:,} random training examples"
+        notes.append(f"Sub-concepts were chosen, counted and named on {sample}.")
     notes += setup_notes(results, ["ImageNet"], [Method.HICEM])
     cells = pd.DataFrame(rows, columns=["Sub-concept", "Name", "Training examples", "Commonest classes"])
-    return Table(
-        "imagenet_sub_concepts",
-        "The sub-concepts discovered in ImageNet (ours; not in the paper)",
-        cells,
-        tuple(notes),
-    )
+    caption = "The sub-concepts discovered in ImageNet (ours; not in the paper)"
+    return Table("imagenet_sub_concepts", caption, cells, tuple(notes))

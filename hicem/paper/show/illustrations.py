@@ -26,9 +26,8 @@ def examples_figure(results: Results, dataset: Dataset | None, path: str = _TOP_
     records = results.of(dataset.name, Method.HICEM) if dataset else []
     found = [(r.seed, entry) for r in records for entry in r.sub_concepts if entry["path"] == path]
     if dataset is None or not found:
-        reason = (
-            "no seed matched this concept" if records else "it needs HiCEM + Concept Splitting on MNIST-ADD"
-        )
+        needs = "it needs HiCEM + Concept Splitting on MNIST-ADD"
+        reason = "no seed matched this concept" if records else needs
         figure = new_figure(5, 0.6)
         figure.text(0.5, 0.5, f"Figure 12 not run: {reason}", ha="center", va="center", color="0.4")
         return figure

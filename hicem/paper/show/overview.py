@@ -103,10 +103,8 @@ def accuracy_answer(results: Results) -> Answer:
     their_hicem, their_cem = (_reported(method, metric) for method in methods)
     reported = {dataset: [100 * (their_hicem[dataset] - their_cem[dataset])] for dataset in ours}
     series = {"ours": (ours, _OURS), "reported": (reported, _REPORTED)}
-    return Answer(
-        _dots("Accuracy, HiCEM − CEM (points)", series, zero=True),
-        f"Against a plain CEM, accuracy changes by{_extremes(ours, ' {:+.1f} ({})')} points.",
-    )
+    sentence = f"Against a plain CEM, accuracy changes by{_extremes(ours, ' {:+.1f} ({})')} points."
+    return Answer(_dots("Accuracy, HiCEM − CEM (points)", series, zero=True), sentence)
 
 # %% ../../../nbs/api/paper/show/overview.ipynb #5757effb
 def corrections_answer(results: Results) -> Answer:
@@ -118,7 +116,5 @@ def corrections_answer(results: Results) -> Answer:
 
     ours = gains(Method.HICEM)
     series = {"HiCEM": (ours, _OURS), "same concepts, no tree": (gains(Method.FLAT), _RIVAL)}
-    return Answer(
-        _dots("Change in accuracy (points)", series, zero=True),
-        f"Correcting all of them changes accuracy by{_extremes(ours, ' {:+.1f} ({})')} points.",
-    )
+    sentence = f"Correcting all of them changes accuracy by{_extremes(ours, ' {:+.1f} ({})')} points."
+    return Answer(_dots("Change in accuracy (points)", series, zero=True), sentence)

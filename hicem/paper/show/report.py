@@ -9,6 +9,7 @@ __all__ = ['records_folder', 'keep_table', 'keep_figure', 'run_results_notebooks
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -36,9 +37,8 @@ def keep_table(table: Table, figures_dir: str | None) -> Table:
 def keep_figure(figure: Figure, number: int | str, figures_dir: str | None) -> Figure:
     "`figure`, written into `figures_dir` if there is one."
     if figures_dir:
-        save_figure(
-            figure, Path(figures_dir) / (f"figure_{number:02}" if isinstance(number, int) else number)
-        )
+        name = f"figure_{number:02}" if isinstance(number, int) else number
+        save_figure(figure, Path(figures_dir) / name)
     return figure
 
 # %% ../../../nbs/api/paper/show/report.ipynb #ba83af4c
@@ -56,9 +56,8 @@ def _shared_kernel() -> Iterator[Any]:
                 return client
 
         sockets = cleanup.enter_context(TemporaryDirectory())
-        kernel = (
-            SharedKernel(transport="ipc", ip=f"{sockets}/kernel") if os.name == "posix" else SharedKernel()
-        )
+        transport = {"transport": "ipc", "ip": f"{sockets}/kernel"} if os.name == "posix" else {}
+        kernel = SharedKernel(**transport)
         try:
             yield kernel
         finally:
@@ -80,16 +79,8 @@ def run_results_notebooks(
     parameters = {"records_dir": str(records_dir.resolve()), "figures_dir": str(figures_dir.resolve())}
     notebooks_dir.mkdir(parents=True, exist_ok=True)
     with _shared_kernel() as kernel:
+        execute = partial(execute_notebook, progress_bar=False, request_save_on_cell_execute=False, km=kernel)
         for path in progress(notebooks, "Tables and figures", unit="notebook"):
-            executed = execute_notebook(
-                path,
-                notebooks_dir / path.name,
-                parameters,
-                progress_bar=False,
-                request_save_on_cell_execute=False,
-                km=kernel,
-            )
-            shown += [
-                out["data"] for cell in executed.cells for out in cell.get("outputs", []) if "data" in out
-            ]
+            cells = execute(path, notebooks_dir / path.name, parameters).cells
+            shown += [out["data"] for cell in cells for out in cell.get("outputs", []) if "data" in out]
     return shown

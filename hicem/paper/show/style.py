@@ -70,9 +70,6 @@ def new_figure(width: float, height: float, dpi: int = 110) -> Figure:
 @paper_style()
 def save_figure(figure: Figure, stem: Path) -> None:
     "Write `stem`.png and `stem`.pdf, each atomically."
-    with (
-        atomic_path(stem.with_name(f"{stem.name}.png")) as png,
-        atomic_path(stem.with_name(f"{stem.name}.pdf")) as pdf,
-    ):
+    with atomic_path(Path(f"{stem}.png")) as png, atomic_path(Path(f"{stem}.pdf")) as pdf:
         figure.savefig(png, format="png", dpi=200, metadata={"Software": None})
         figure.savefig(pdf, format="pdf", dpi=200, metadata={"CreationDate": None})

@@ -79,13 +79,10 @@ def results_table(results: Results, number: int) -> Table:
         rows.append([method, "ours", *(footnotes.cell(results.summary(d, method, metric)) for d in datasets)])
         if cells.reported_note.notna().any():
             rows.append(["", "reported", *(_reported_cell(cell, footnotes) for cell in cells.itertuples())])
-    return Table(
-        f"table_{number:02}",
-        f"Table {number}: {TITLES[metric]} on the test set (mean ± standard deviation over seeds)",
-        pd.DataFrame(rows, columns=["Method", "Source", *datasets]),
-        footnotes.lines() + setup_notes(results, datasets, numbers.method.unique()),
-        numbers,
-    )
+    caption = f"Table {number}: {TITLES[metric]} on the test set (mean ± standard deviation over seeds)"
+    grid = pd.DataFrame(rows, columns=["Method", "Source", *datasets])
+    notes = footnotes.lines() + setup_notes(results, datasets, numbers.method.unique())
+    return Table(f"table_{number:02}", caption, grid, notes, numbers)
 
 
 def _reported_cell(cell: Any, footnotes: Footnotes) -> str:

@@ -98,8 +98,7 @@ class Table:
 # %% ../../../nbs/api/paper/show/typesetting.ipynb #c0b82825
 def save_table(table: Table, folder: Path) -> None:
     "Write `table` into `folder` in all three formats."
-    write_text(
-        folder / f"{table.name}.csv", csv_text(table.cells if table.numbers is None else table.numbers)
-    )
+    numbers = table.cells if table.numbers is None else table.numbers
+    write_text(folder / f"{table.name}.csv", csv_text(numbers))
     write_text(folder / f"{table.name}.md", table.to_markdown())
     write_text(folder / f"{table.name}.tex", table.to_latex())

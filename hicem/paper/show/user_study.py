@@ -49,16 +49,12 @@ def counts_table() -> Table:
             cells[_ANSWERS["same"]] = "–"  # not on offer
         rows.append({"Question": f"{_QUESTIONS[question]} ({group})", **cells, "Total": str(row["total"])})
     percentages = (100 * counts[list(_ANSWERS)].div(counts["total"], axis=0)).add_suffix("_percent")
-    return Table(
-        "table_02",
-        f"Table 2. User study on ImageNet: the answers of {_PARTICIPANTS} people, as reported in the paper.",
-        pd.DataFrame(rows),
-        (
-            "The counts are the paper's; we ran no study. The percentages are computed.",
-            _agreement_note(counts),
-        ),
-        counts.join(percentages).reset_index(),
+    caption = (
+        f"Table 2. User study on ImageNet: the answers of {_PARTICIPANTS} people, as reported in the paper."
     )
+    origin = "The counts are the paper's; we ran no study. The percentages are computed."
+    numbers = counts.join(percentages).reset_index()
+    return Table("table_02", caption, pd.DataFrame(rows), (origin, _agreement_note(counts)), numbers)
 
 # %% ../../../nbs/api/paper/show/user_study.ipynb #d6278931
 def _by_question(measures: dict[str, pd.Series]) -> pd.DataFrame:
@@ -109,9 +105,8 @@ def design_effect_table() -> Table:
         effect = 1 + (each - 1) * correlation
         p_value = (tests["statistic"] / effect).map(reference.sf)
         numbers |= {f"design_effect_at_{correlation}": effect, f"p_value_at_{correlation}": p_value}
-        measures[f"Design effect at correlation {correlation}"] = effect.combine(
-            p_value, "{:.1f} (p = {:.2g})".format
-        )
+        texts = effect.combine(p_value, "{:.1f} (p = {:.2g})".format)
+        measures[f"Design effect at correlation {correlation}"] = texts
     note = (
         f"χ² is divided by the design effect and referred to F(1, {_PARTICIPANTS - 1}). The correlations are "
         "suppositions, and everyone is taken to have given equally many answers."
@@ -129,9 +124,8 @@ def agreement_figure() -> Figure:
     for group, offset, colour in zip(GROUPS, (-0.19, 0.19), ("grey", "blue"), strict=True):
         rate, low, high = (tests[f"{group}_rate{end}"].to_numpy() for end in ("", "_low", "_high"))
         places = [row + offset for row in range(len(tests))]
-        bars = axes.barh(
-            places, rate, 0.36, xerr=[rate - low, high - rate], color=PALETTE[colour], capsize=3, label=group
-        )
+        errors = [rate - low, high - rate]
+        bars = axes.barh(places, rate, 0.36, xerr=errors, color=PALETTE[colour], capsize=3, label=group)
         axes.bar_label(bars, [f"{value:.1%}" for value in rate], padding=5)
     axes.set_yticks(range(len(tests)), [_QUESTIONS[question] for question in tests.index])
     axes.xaxis.set_major_formatter(PercentFormatter(1))

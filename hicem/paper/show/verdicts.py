@@ -92,9 +92,7 @@ def evidence_table(results: Results, group: str) -> Table:
         assert not isinstance(claim.test, str)
         rules.append(f"({letter}) Measure: {claim.test[0].words}. Bar: {claim.test[1].words}.")
         rows.append([f"({letter}) {claim.text}", *(_cell(results, claim, d, footnotes) for d in datasets)])
-    return Table(
-        f"verdicts_{group.lower().replace('-', '_')}",
-        f"{group}: our evidence, in points (mean ± standard deviation over seeds)",
-        pd.DataFrame(rows, columns=["Claim", *datasets]),
-        (*rules, *footnotes.lines(), *[f"Not run: {absent}."] * bool(absent)),
-    )
+    name = f"verdicts_{group.lower().replace('-', '_')}"
+    caption = f"{group}: our evidence, in points (mean ± standard deviation over seeds)"
+    notes = (*rules, *footnotes.lines(), *[f"Not run: {absent}."] * bool(absent))
+    return Table(name, caption, pd.DataFrame(rows, columns=["Claim", *datasets]), notes)
