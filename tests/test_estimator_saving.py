@@ -176,3 +176,9 @@ def test_loading_and_predicting_import_no_compiler_and_no_backbone_library(tmp_p
         "print({'numba', 'transformers', 'timm', 'open_clip'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).strip() == "set()"
+
+
+def test_a_backbone_is_recorded_by_its_name_in_the_registry(tmp_path):
+    fit().save(tmp_path, backbone="pixels")
+    load(tmp_path, backbone=tiny(12)).save(tmp_path, backbone=tiny(12))
+    assert load(tmp_path, backbone="pixels").source_["backbone"]["name"] == "pixels"

@@ -10,6 +10,9 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
 from torch import nn
 
 import hicem
@@ -142,6 +145,13 @@ ODD = {"odd": np.arange(10) % 2}
     [
         (lambda: hicem.register_backbone("clip", nn.Flatten), "built-in"),
         (lambda: hicem.register_backbone("mine", nn.Flatten()), "build must"),
+        (
+            lambda: (
+                hicem.register_backbone("maps", nn.Identity, 2)
+                or hicem.ImageEncoder("maps").transform(GREYS[1])
+            ),
+            "Flatten",
+        ),
         (lambda: hicem.register_method("black-box", print), "Black box"),
         (lambda: hicem.register_dataset(hicem.image_dataset("cub", *GREYS[1:], ODD)), "CUB"),
         (lambda: hicem.register_dataset(hicem.image_dataset(*GREYS, ODD), "dino"), "backbone 'dino'"),
@@ -157,3 +167,52 @@ ODD = {"odd": np.arange(10) % 2}
 def test_a_mistake_is_named_at_once(call, named):
     with pytest.raises((ValueError, TypeError), match=named):
         call()
+
+
+OUTSIDE = """
+from functools import partial
+import timm, torch, hicem
+from sklearn.cluster import KMeans
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from synthetic_neighbour import POOLING
+
+@torch.no_grad()
+def decorated(trial, k=1):
+    return {"task_accuracy": 0.5}
+
+class Callable:
+    def __call__(self, trial): ...
+
+hicem.register_method("decorated", decorated)
+hicem.register_method("partial", partial(decorated, k={"a", "b", "c"}))
+hicem.register_method("instance", Callable())
+hicem.register_splitter("piped", make_pipeline(FunctionTransformer(lambda x: x), KMeans(3)))
+options = dict(img_size=32, depth=1, num_classes=0, global_pool=POOLING)
+hicem.register_backbone("vit", lambda: timm.create_model("vit_tiny_patch16_224", **options), 32)
+"""
+KEYS = """
+import sys
+from hicem.backbones.registry import named_backbone
+from hicem.paper.run.parameters import make_request
+print(*(r.code for r in make_request(extensions=sys.argv[1]).added.values()), named_backbone("vit").identity)
+"""
+
+
+def test_any_kind_of_callable_keeps_its_key_between_processes_until_it_is_edited(tmp_path):
+    def keys(source, pooling):
+        (tmp_path / "outside.py").write_text(source)
+        (tmp_path / "synthetic_neighbour.py").write_text(f"POOLING = {pooling!r}")
+        command = [sys.executable, "-B", "-c", KEYS, tmp_path / "outside.py"]
+        return subprocess.check_output(command, text=True).split()
+
+    first = keys(OUTSIDE, "avg")
+    assert len(set(first)) == 5 and keys(OUTSIDE, "avg") == first
+    assert not set(keys(OUTSIDE.replace("0.5", "0.6"), "max")) & set(first)
+
+
+def test_a_registered_backbone_reaches_joblibs_workers(tmp_path):
+    hicem.register_backbone("synthetic", lambda: nn.Flatten(), 2)
+    images, is_light = [np.full((2, 2), 10 * n) for n in range(20)], np.arange(20) >= 10
+    pipeline = make_pipeline(hicem.ImageEncoder("synthetic", cache=tmp_path), LogisticRegression())
+    assert cross_val_score(pipeline, images, is_light, n_jobs=2).mean() > 0.8

@@ -173,6 +173,14 @@ def test_a_saved_model_accepts_its_own_backbone_and_no_other(name, saved_again):
     assert_answers_as_then(load(name, backbone=own), expected(name))
 
 
+def test_a_backbone_known_by_its_title_alone_is_warned_of_until_it_is_recorded(recwarn):
+    own = dinov2("small", 28, Path("weights"))
+    with pytest.warns(UserWarning, match="cannot be checked"):
+        load("saved_dinov2", backbone=own).save("saved_dinov2", backbone=own)
+    load("saved_dinov2", backbone=own)
+    assert not [warning for warning in recwarn if "cannot be checked" in str(warning.message)]
+
+
 def test_a_run_has_its_records_and_the_reasons_for_the_rest():
     results, then = load_results("run"), expected("run")
     assert len(results.records) == len(then["records"]) == 2

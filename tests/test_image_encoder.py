@@ -19,6 +19,7 @@ from hicem import ImageEncoder
 from hicem.backbones.base import Backbone, Preprocessing
 from hicem.backbones.features import cached_features
 from hicem.datasets.photos import file_images
+from hicem.datasets.pictures import as_images
 from hicem.support.downloads import cache_root, data_folder
 
 SYNTHETIC_PIXELS = np.random.default_rng(0).integers(256, size=(501, 4, 4, 3), dtype=np.uint8)
@@ -84,6 +85,14 @@ def test_other_weights_or_preprocessing_share_no_features(backbone, encoded, tmp
     assert encoded == [1, 1, 1]
 
 
+def test_sets_without_an_identity_are_not_taken_for_each_other(backbone, tmp_path):
+    for rows in ([0, 1], [2, 3]):
+        features = ImageEncoder(backbone, cache=tmp_path, device="cpu").transform(
+            as_images(SYNTHETIC_PIXELS[rows])
+        )
+        assert np.array_equal(features, EXPECTED[rows])
+
+
 def test_every_form_of_an_image_gives_the_same_features(backbone, tmp_path):
     paths, pixels = save(tmp_path, range(3)), SYNTHETIC_PIXELS[:3]
     column = pd.Series(map(str, paths), index=[7, 5, 6])
@@ -96,6 +105,9 @@ def test_every_form_of_an_image_gives_the_same_features(backbone, tmp_path):
     ("images", "named"),
     [
         ("photos", "list of images"),
+        (SYNTHETIC_PIXELS[0], "single image"),
+        (pd.DataFrame({"image": ["a.png"], "kind": [0]}), "one column"),
+        ([(SYNTHETIC_PIXELS[0], 1)], "Image 0"),
         ([], "no images"),
         (["absent.png"], r"absent\.png"),
         ([SYNTHETIC_PIXELS[0], SYNTHETIC_PIXELS[1] * 1.0], "Image 1 is float64"),

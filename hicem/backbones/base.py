@@ -65,6 +65,8 @@ def encode_pixels(
     "The float32 features of prepared images; on CUDA they are computed in mixed precision."
     with torch.inference_mode(), torch.autocast("cuda", torch.float16, enabled=device.type == "cuda"):
         features: Tensor = network(preprocessing.normalise(torch.from_numpy(np.stack(pixels)).to(device)))
+    if not isinstance(features, Tensor) or features.ndim != 2:
+        raise ValueError("A backbone must return one (images, features) tensor. End it with nn.Flatten().")
     return features.float().cpu().numpy()
 
 # %% ../../nbs/api/backbones/base.ipynb #8dac4639

@@ -14,7 +14,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 
 from .base import Backbone
 from .features import cached_features, features_by_image
-from .registry import named_backbone
+from .registry import BACKBONES, named_backbone
 from ..datasets.base import Images
 from ..datasets.pictures import as_images
 from ..support.downloads import cache_root
@@ -49,10 +49,18 @@ class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         backbone, device = vars(self).get("backbone_") or self.fit().backbone_, pick_device(self.device)
         named = cache_root() / "features" if self.cache is True else self.cache
         folder = Path(named).expanduser() if named else None
-        if isinstance(X, Images) and folder:
+        if isinstance(X, Images) and X.identity and folder:
             return cached_features(X, backbone, folder, device=device, label="encoding images")
         return features_by_image(X if isinstance(X, Images) else as_images(X), backbone, folder, device)
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
     def __getstate__(self) -> dict[str, Any]:
-        # joblib copies an estimator to its workers; each finds the backbone again.
-        return {name: value for name, value in super().__getstate__().items() if name != "backbone_"}
+        # joblib's workers find the backbone again, and know only the registrations that they are sent.
+        entry = {name: make for name, make in BACKBONES.items() if name == self.backbone}
+        return dict(super().__getstate__()) | {"backbone_": None, "_entry": entry}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        BACKBONES.update(state.pop("_entry"))
+        super().__setstate__(state)

@@ -7,6 +7,7 @@ __all__ = ['BACKBONES', 'backbone_maker', 'named_backbone', 'register_backbone',
            'same_backbone', 'restore_backbone']
 
 # %% ../../nbs/api/backbones/registry.ipynb #f29bae27
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
@@ -14,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import nn
 
@@ -24,9 +24,13 @@ from .dinov2 import dinov2
 from .resnet import resnet18, tiny
 from ..support.provenance import own_code
 from ..support.runtime import pick_device, seeded
-from ..support.storage import Array, fingerprint
+from ..support.storage import Array
 
 # %% ../../nbs/api/backbones/registry.ipynb #4a012c22
+def _pixels(models: Path | None, *, allow_download: bool = True) -> Backbone:
+    return tiny(12)
+
+
 BACKBONES: dict[str, Callable[..., Backbone]] = {
     "dinov2-small": partial(dinov2, "small", 224),
     "dinov2-small-112": partial(dinov2, "small", 112),
@@ -36,7 +40,7 @@ BACKBONES: dict[str, Callable[..., Backbone]] = {
     "clip": partial(clip, "ViT-L/14"),
     "clip-base": partial(clip, "ViT-B/16"),
     "dinov2-giant": partial(dinov2, "giant", 224),
-    "pixels": lambda models, **_: tiny(12),
+    "pixels": _pixels,
 }
 _BUILT_IN = tuple(BACKBONES)
 
@@ -48,7 +52,8 @@ def backbone_maker(name: str) -> Callable[..., Backbone]:
             f"Unknown backbone {name!r}. Choose from: {', '.join(BACKBONES)}. "
             "If it is your own, register it first, or name its file with --extensions."
         )
-    return BACKBONES[name]
+    make = BACKBONES[name]
+    return make if name in _BUILT_IN else lambda models, **_: make(models)
 
 
 def named_backbone(name: str, models_folder: Path | None = None) -> Backbone:
@@ -57,6 +62,12 @@ def named_backbone(name: str, models_folder: Path | None = None) -> Backbone:
     return replace(backbone, build=cache(backbone.build))
 
 # %% ../../nbs/api/backbones/registry.ipynb #d2c712d3
+def _registered(name: str, build: Callable[[], nn.Module], steps: Preprocessing, models: object) -> Backbone:
+    with seeded(0):
+        network = build().eval()
+    return Backbone(name, steps, own_code(network), lambda: network)
+
+
 def register_backbone(
     name: str,
     build: Callable[[], nn.Module],  # its network maps (images, 3, size, size) to (images, features)
@@ -68,15 +79,7 @@ def register_backbone(
     if isinstance(build, nn.Module) or not callable(build):
         raise TypeError("build must be a function that returns the network, such as lambda: network.")
     steps = Preprocessing(preprocessing, preprocessing) if isinstance(preprocessing, int) else preprocessing
-
-    def make(models: Path | None, *, allow_download: bool = True) -> Backbone:
-        with seeded(0):
-            network = build()
-        weights = [t.cpu().flatten().view(torch.uint8).numpy() for t in network.state_dict().values()]
-        layers = fingerprint(repr(network), own_code(*network.modules()))
-        return Backbone(name, steps, fingerprint(weights), lambda: network, architecture=layers)
-
-    BACKBONES[name] = make
+    BACKBONES[name] = partial(_registered, name, build, steps)
 
 # %% ../../nbs/api/backbones/registry.ipynb #f793e1a8
 def _response(backbone: Backbone) -> Array:
@@ -103,7 +106,13 @@ def same_backbone(record: Mapping[str, Any], backbone: Backbone) -> bool:
     if backbone.identity == (record := upgraded_record(record)).get("identity"):
         return True
     if record.get("response") is None:
-        return bool(backbone.architecture) and backbone.name == record.get("title")
+        if by_title := bool(backbone.architecture) and backbone.name == record.get("title"):
+            remedy = "Save the model again with this backbone, to record them."
+            warnings.warn(
+                f"{backbone.name} has the recorded name, but its weights cannot be checked. {remedy}",
+                stacklevel=2,
+            )
+        return by_title
     then, now = np.array(record["response"]), _response(backbone)
     return then.shape == now.shape and bool(np.linalg.norm(now - then) <= 1e-3 * np.linalg.norm(then))
 

@@ -6,7 +6,6 @@
 __all__ = ['COMMANDS', 'main']
 
 # %% ../../nbs/api/cli/main.ipynb #94ca6d66
-import runpy
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -52,7 +51,7 @@ class _LazyGroup(click.Group):
 # %% ../../nbs/api/cli/main.ipynb #b2a7adf3
 def _run_extensions(context: click.Context, option: click.Parameter, files: tuple[str, ...]) -> None:
     for file in files:
-        runpy.run_path(file)
+        import_module("hicem.support.provenance").run_extension(file)  # --help needs none of its imports
 
 
 @click.group("hicem", cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

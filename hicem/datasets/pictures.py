@@ -26,13 +26,13 @@ def _picture(item: Any, row: int) -> Image.Image:
         return open_image(Path(item))
     if isinstance(item, Image.Image):
         return as_viewed(item)
-    array = np.asarray(item)
+    array = np.asarray(item, object if isinstance(item, tuple) else None)  # such as an image with its label
     is_grey, white = array.ndim == 2 or array.shape[2:] == (1,), 1 if array.dtype.kind in "bf" else 255
     has_shape = array.size and (is_grey or array.shape[2:] in ((3,), (4,)))
     if not (has_shape and array.dtype.kind in "bfiu" and array.min() >= 0 and array.max() <= white):
         raise ValueError(
             f"Image {row} is {array.dtype} of shape {array.shape}. Give a path, a PIL image, or an array of "
-            "shape (height, width) or (height, width, channels), with integers to 255 or floats from 0 to 1."
+            "shape (height, width) or (height, width, channels last), of integers to 255 or floats to 1."
         )
     pixels = np.rint(array * (255 / white)).astype(np.uint8)
     return as_viewed(Image.fromarray(pixels.reshape(array.shape[:2]) if is_grey else pixels))
@@ -40,10 +40,15 @@ def _picture(item: Any, row: int) -> Image.Image:
 # %% ../../nbs/api/datasets/pictures.ipynb #8d24eab1
 def as_images(pictures: Any) -> Images:
     "A sequence, or a table's one column, of paths, PIL images or arrays. The set has no identity yet."
-    if isinstance(pictures, str | PathLike | Image.Image):
-        raise TypeError(f"Give a list of images, such as sorted(folder.glob('*.jpg')), not {pictures!r}.")
-    is_column = isinstance(pictures, pd.DataFrame | np.ndarray) and pictures.shape[1:] == (1,)
-    items = list(np.asarray(pictures)[:, 0] if is_column else pictures)
+    shape = getattr(pictures, "shape", ())
+    if (
+        isinstance(pictures, str | PathLike | Image.Image)
+        or len(shape) == 2
+        and shape[1] > 1
+        or shape[2:] in ((3,), (4,))
+    ):
+        raise TypeError("Give a list of images, or one column of a table. Put a single image in a list.")
+    items = list(np.asarray(pictures)[:, 0] if len(shape) == 2 else pictures)
 
     @cache
     def digest(row: int) -> str:

@@ -184,7 +184,7 @@ class HiCEMClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._state = self._fitted().reshaped(tree.drop(self._state.tree, paths))
         return self
 
-    def save(self, folder: str | PathLike[str], *, backbone: Backbone | None = None) -> None:
+    def save(self, folder: str | PathLike[str], *, backbone: str | Backbone | None = None) -> None:
         "Store the model in `folder`, with a record of the `backbone` that made its features."
         store_model(self, self._fitted(), Path(folder), backbone)
 
@@ -196,7 +196,7 @@ class HiCEMClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self._state
 
 # %% ../../nbs/api/estimator/classifier.ipynb #49b24134
-def load(folder: str | PathLike[str], *, backbone: Backbone | None = None) -> HiCEMClassifier:
+def load(folder: str | PathLike[str], *, backbone: str | Backbone | None = None) -> HiCEMClassifier:
     "The model saved in `folder`. If a `backbone` is given, it must be the one that was recorded."
     model = HiCEMClassifier()
     model._state = restore_model(model, Path(folder), backbone)

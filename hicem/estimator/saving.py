@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..backbones.base import Backbone
-from ..backbones.registry import describe_backbone, same_backbone, upgraded_record
+from ..backbones.registry import describe_backbone, named_backbone, same_backbone, upgraded_record
 from .settings import settings_from_json, settings_to_json
 from .state import State, state_from_stored, state_to_stored
 from ..support import storage
@@ -59,16 +59,25 @@ def read_folder(folder: Path) -> tuple[dict[str, Any], dict[str, Array]]:
     return description, arrays
 
 # %% ../../nbs/api/estimator/saving.ipynb #f1d4e41a
+def _resolved(given: str | Backbone) -> tuple[str, Backbone]:
+    if not isinstance(given, str | Backbone):
+        raise TypeError(f"backbone must be a name, or a fitted ImageEncoder's backbone_, not {given!r}.")
+    return (given, named_backbone(given)) if isinstance(given, str) else (given.name, given)
+
+
 def _record(model: Any) -> dict[str, Any] | None:
     record = (model.source_ or {}).get("backbone")
     return upgraded_record(record) if isinstance(record, dict) else None
 
 
-def store_model(model: Any, state: State, folder: Path, backbone: Backbone | None) -> None:
+def store_model(model: Any, state: State, folder: Path, given: str | Backbone | None) -> None:
     "Write a `HiCEMClassifier` and its `state` to `folder`."
     description, arrays = state_to_stored(state)
-    if backbone is not None and not ((record := _record(model)) and same_backbone(record, backbone)):
-        model.source_ = (model.source_ or {}) | {"backbone": describe_backbone(backbone.name, backbone)}
+    if given is not None:
+        (name, backbone), record = _resolved(given), _record(model)
+        if record and record.get("response") and same_backbone(record, backbone):
+            name = record["name"]  # the registry's, which an object does not know
+        model.source_ = (model.source_ or {}) | {"backbone": describe_backbone(name, backbone)}
     description |= {
         "settings": settings_to_json(model.get_params(deep=False)),
         "classes": model.classes_.tolist(),
@@ -79,7 +88,7 @@ def store_model(model: Any, state: State, folder: Path, backbone: Backbone | Non
     write_folder(folder, description, arrays)
 
 # %% ../../nbs/api/estimator/saving.ipynb #cdfc60be
-def restore_model(model: Any, folder: Path, backbone: Backbone | None) -> State:
+def restore_model(model: Any, folder: Path, given: str | Backbone | None) -> State:
     "Give `model` the settings and attributes in `folder`, and return its state."
     description, arrays = read_folder(folder)
     model.set_params(**settings_from_json(description["settings"]))
@@ -89,6 +98,7 @@ def restore_model(model: Any, folder: Path, backbone: Backbone | None) -> State:
         model.feature_names_in_ = np.array(description["feature_names"], object)
     if record := _record(model):
         model.source_["backbone"] = record
+    backbone = None if given is None else _resolved(given)[1]
     if backbone is not None and not (record and same_backbone(record, backbone)):
         theirs = f"the backbone {record.get('name')}" if record else "no backbone"
         raise ValueError(

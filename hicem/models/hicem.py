@@ -156,6 +156,7 @@ class HiCEM(ConceptModel):
     "A hierarchical concept embedding model."
 
     fuses = True  # a subclass that reads what `encode` returns while training sets this to False
+    feature_dropout, swap_share, side_dropout = 0.0, 0.0, False
 
     def __init__(
         self,

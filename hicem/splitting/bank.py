@@ -18,7 +18,7 @@ from ..models.flat import CEM
 from .candidates import Candidates, side_members, split_side
 from .matching import Match, match_bank_to_candidates
 from .merging import match_candidates_to_bank
-from .registry import as_splitter
+from .registry import as_splitter, find_splitter
 from .sae import BatchTopKSAE
 from ..support.progress import progress
 from ..support.storage import Array
@@ -81,7 +81,7 @@ def split_against_bank(
     features: Any,  # (examples, features), as the CEM reads them: an array or a tensor
     hierarchy: Hierarchy,  # the CEM's concepts, with the bank's as their children
     bank: Any,  # (examples, bank concepts) of 0 and 1, in the order of `hierarchy.sub_concepts`
-    splitter: Any = None,  # or a scikit-learn clusterer; by default the paper's autoencoder
+    splitter: Any = None,  # or a clusterer, or a registered name; by default the paper's autoencoder
     sides: str = "both",  # or "positive"
     random_state: int = 0,
 ) -> Discovery:
@@ -96,7 +96,7 @@ def split_against_bank(
         batches = (cem(rows.to(weight)) for rows in features.split(4096))
         outputs = [[part.float().cpu().numpy() for part in batch[1:]] for batch in batches]
     (probs, embeddings), kept = map(np.concatenate, zip(*outputs, strict=True)), []
-    splitter = BatchTopKSAE() if splitter is None else splitter
+    splitter = BatchTopKSAE() if splitter is None else find_splitter(splitter)
     for side in progress(sides_to_split(hierarchy, sides), "splitting", unit="side"):
         fresh, own_bank = as_splitter(splitter, random_state), bank[:, bank_columns(hierarchy, side)]
         found = split_side(fresh, embeddings[:, side.concept], side_members(probs, side))

@@ -6,7 +6,6 @@
 __all__ = ['register_dataset', 'register_method', 'added_recipes', 'extended']
 
 # %% ../../../nbs/api/paper/run/extensions.ipynb #3a7caeae
-import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,7 +15,7 @@ from ...models.base import ConceptModel
 from ...models.hicem import HiCEM
 from ..names import CEM_EMBEDDINGS_ROW, DATASETS, SAE_ROW, Method
 from ..records import file_name
-from .discovery import describe_splitter, discover_with
+from .discovery import discover_with
 from .experiments import Experiment, Profile
 from .methods import Recipe, learn_discovered
 from .profiles import NEED_CLIP, PROFILES, WITHOUT_BANK, by_name, skipping
@@ -24,7 +23,6 @@ from .scoring import Outcome, score_model
 from .stages import Trial
 from ...splitting.registry import SPLITTERS
 from ...support.provenance import own_code
-from ...support.storage import fingerprint
 
 # %% ../../../nbs/api/paper/run/extensions.ipynb #1ba1b4f5
 _datasets: dict[str, Callable[[Experiment], Experiment]] = {}
@@ -76,12 +74,11 @@ def register_method(
             return result
         raise TypeError(f"{name!r} must return a model, or a dictionary with one of {_METRICS}: {result!r}.")
 
-    code = fingerprint(own_code(run), run.__qualname__ if inspect.isfunction(run) else repr(run))
-    _methods[name] = Recipe(scored, code=code)
+    _methods[name] = Recipe(scored, code=own_code(run))
 
 
 def _splitter_recipe(splitter: Any) -> Recipe:
-    code = describe_splitter(splitter)
+    code = own_code(splitter)
     return Recipe(lambda t: learn_discovered(t, HiCEM, discover_with(t, splitter, code)), code=code)
 
 

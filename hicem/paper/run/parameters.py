@@ -8,7 +8,6 @@ __all__ = ['Request', 'make_request', 'refuse_unknown_parameters']
 # %% ../../../nbs/api/paper/run/parameters.ipynb #17facfeb
 import ast
 import inspect
-import runpy
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -24,6 +23,7 @@ from .profiles import PROFILES
 from ...splitting.registry import SPLITTERS
 from ...support.dask_cluster import connect
 from ...support.downloads import data_folder
+from ...support.provenance import run_extension
 from ...support.runtime import pick_device
 
 # %% ../../../nbs/api/paper/run/parameters.ipynb #1cd8a4c3
@@ -53,13 +53,6 @@ def _method(value: object, added: Iterable[str]) -> str:
     rows = {name.lower(): f"{Method.HICEM} ({name})" for name in SPLITTERS}
     rows |= {method.name.lower(): method for method in Method} | {row.lower(): row for row in added}
     return rows[one_of("method", str(value).lower(), rows)]
-
-
-def _run_extensions(files: object) -> None:
-    for file in [] if files is None else _items("extensions", files):
-        if not (path := Path(str(file)).expanduser().absolute()).is_file():
-            raise ValueError(f"extensions names {path}, which is not a file. Correct the path.")
-        runpy.run_path(str(path))
 
 # %% ../../../nbs/api/paper/run/parameters.ipynb #47b75fa8
 @dataclass(frozen=True)
@@ -108,7 +101,8 @@ def make_request(
     extensions: object = None,  # Python files that register backbones, datasets, splitters or methods
 ) -> Request:
     "Check the parameters of a run."
-    _run_extensions(extensions)
+    for file in [] if extensions is None else _items("extensions", extensions):
+        run_extension(file)
     chosen, added = extended(PROFILES[one_of("profile", profile, PROFILES)]), added_recipes()
     known = dict.fromkeys([*DATASETS, *(experiment.dataset for experiment in chosen.experiments)])
     names = known if datasets is None else [one_of("dataset", d, known) for d in _items("datasets", datasets)]

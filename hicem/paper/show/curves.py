@@ -41,6 +41,9 @@ _LOOKS = {
 }
 
 
+_ADDED_LOOKS = [(colour, line) for line in ("-", ":") for colour in ("black", "vermilion")]
+
+
 def _plain(text: str) -> str:
     return text.replace("$", r"\$")  # or matplotlib would read mathematics
 
@@ -59,9 +62,9 @@ def _panel(axes: Axes, results: Results, dataset: str, kind: str, rows: Sequence
     caveat = " (our own render)" if coverage.startswith(OWN_RENDER) else " (partial copy)"
     axes.set_title(_plain(dataset) + caveat * bool(coverage))
     axes.axhline(0, color="0.85", linewidth=0.8)
+    added = sorted({record.method for record in results.records if not is_known_row(record.method)})
     for row, records in drawn.items():
-        own = ("sky", "black", "yellow")[rows.index(row) % 3], (0, (3, 1, 1, 1, 1, 1))
-        colour, line = _LOOKS[method_of(row)] if is_known_row(row) else own
+        colour, line = _LOOKS[method_of(row)] if is_known_row(row) else _ADDED_LOOKS[added.index(row) % 4]
         changes = accuracy_changes(records, kind)
         mean, points = changes.mean(0), np.arange(changes.shape[1])
         axes.plot(points, mean, color=PALETTE[colour], linestyle=line, label=_plain(row))
