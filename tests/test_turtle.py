@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from hicem.splitting import turtle
 from hicem.splitting.candidates import Candidates
-from hicem.splitting.merging import match_candidates_to_bank
+from hicem.splitting.matching import match_candidates_to_bank
 from hicem.splitting.silhouette import silhouettes
 from hicem.splitting.turtle import Turtle, cluster_side, draw_batches, fit_plain, sweep
 from hicem.splitting.turtle_steps import (

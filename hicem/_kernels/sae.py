@@ -15,18 +15,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 from torch.nn import functional as F
 
-from hicem._kernels.compiling import (
-    LANES,
-    bits_above,
-    compiled,
-    in_threads,
-    load,
-    multiply,
-    multiply_add,
-    repeated,
-    store,
-    total,
-)
+from . import compiling
+from .compiling import LANES, compiled, load, multiply, multiply_add, repeated, store, total
 from ..support.storage import Array
 
 # %% ../../nbs/api/kernels/sae.ipynb #ff8ccffb
@@ -37,7 +27,9 @@ def _choose(values: Array, cutoff: Any, out: Array) -> Array:
     for start in range(0, whole, 64):
         bits = np.uint64(0)
         for offset in range(0, 64, LANES):
-            bits |= bits_above(load(values, (start + offset,)), repeated(cutoff)) << np.uint64(offset)
+            bits |= compiling.bits_above(load(values, (start + offset,)), repeated(cutoff)) << np.uint64(
+                offset
+            )
         while bits:
             out[count] = start + np.int64(trailing_zeros(bits))  # type: ignore[call-arg]
             bits &= bits - np.uint64(1)  # clears the lowest
@@ -124,7 +116,7 @@ def _in_rounds(work: Callable[[Array], Any], blocks: list[Array]) -> Iterator[An
     "`work` on each block of rows, in order, with one block for each thread in flight at a time."
     threads = torch.get_num_threads()
     for start in range(0, len(blocks), threads):
-        yield from in_threads(work, blocks[start : start + threads])
+        yield from compiling.in_threads(work, blocks[start : start + threads])
 
 # %% ../../nbs/api/kernels/sae.ipynb #72a11d3b
 def scan_rows(

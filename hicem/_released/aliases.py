@@ -18,11 +18,12 @@ from typing import Any
 # %% ../../nbs/released/aliases.ipynb #56327e93
 MODULES = {
     "archives": "support.archives",
-    "cli.page": "cli.review_page",
+    "cli.page": "cli.review",
     "cluster": "support.dask_cluster",
     "compiled": "_kernels.compiling",
     "downloads": "support.downloads",
     "inputs.encoding": "backbones.registry",
+    "kitchens.sheet": "paper.show.kitchen_figures",
     "models.concept_loss": "_kernels.concept_loss",
     "models.fused": "_kernels.tree",
     "models.tree_probs": "_kernels.tree_probs",
@@ -62,8 +63,9 @@ MODULES = {
     "provenance": "support.provenance",
     "runtime": "support.runtime",
     "splitting.kernels": "_kernels.sae",
+    "splitting.merging": "splitting.matching",
     "splitting.turtle_kernels": "_kernels.turtle",
-    "spreadsheets": "support.spreadsheets",
+    "spreadsheets": "support.text_files",
     "study.pages": "_released.study",
     "storage": "support.storage",
 }

@@ -6,6 +6,7 @@
 __all__ = ['ImageEncoder']
 
 # %% ../../nbs/api/backbones/encoder.ipynb #f1cfff65
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -58,7 +59,11 @@ class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         # joblib's workers find the backbone again, and know only the registrations that they are sent.
-        entry = {name: make for name, make in BACKBONES.items() if name == self.backbone}
+        entry = {
+            name: make
+            for name, make in BACKBONES.items()
+            if name == self.backbone and isinstance(make, partial)
+        }
         return dict(super().__getstate__()) | {"backbone_": None, "_entry": entry}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

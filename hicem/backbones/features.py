@@ -22,18 +22,11 @@ from torch import nn
 
 from .base import Backbone, encode_pixels
 from ..datasets.base import Images
+from ..support import storage
 from ..support.progress import progress, say
 from ..support.provenance import versions_of
 from ..support.runtime import pick_device
-from hicem.support.storage import (
-    Array,
-    UnreadableFile,
-    fingerprint,
-    load_arrays,
-    load_or_compute,
-    save_arrays,
-    scratch_array,
-)
+from ..support.storage import Array, UnreadableFile, fingerprint, load_or_compute, scratch_array
 
 # %% ../../nbs/api/backbones/features.ipynb #0955e37b
 SHARD_SIZE, _BATCH_SIZE = 512, 64
@@ -66,7 +59,7 @@ class _Encoding:
     def _keep(self, path: Path, features: Array) -> None:
         try:
             if self.folder:
-                save_arrays(path, "features", {"features": features})
+                storage.save_arrays(path, "features", {"features": features})
         except (OSError, SafetensorError) as error:
             say(f"Cannot keep features in {self.folder} ({error}). Going on without the cache.")
             self.folder = None
@@ -78,7 +71,7 @@ class _Encoding:
         paths = [own / key[:2] / f"{key}.safetensors" for key in map(self.images.digest, rows)]
         for path in set(paths):
             with suppress(OSError, UnreadableFile):
-                found[path] = load_arrays(path, "features")[0]["features"]
+                found[path] = storage.load_arrays(path, "features")[0]["features"]
         missing = {path: row for path, row in zip(paths, rows, strict=True) if path not in found}
         for path, features in zip(missing, self._computed([*missing.values()]), strict=True):
             found[path] = features

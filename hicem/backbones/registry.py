@@ -27,10 +27,6 @@ from ..support.runtime import pick_device, seeded
 from ..support.storage import Array
 
 # %% ../../nbs/api/backbones/registry.ipynb #4a012c22
-def _pixels(models: Path | None, *, allow_download: bool = True) -> Backbone:
-    return tiny(12)
-
-
 BACKBONES: dict[str, Callable[..., Backbone]] = {
     "dinov2-small": partial(dinov2, "small", 224),
     "dinov2-small-112": partial(dinov2, "small", 112),
@@ -40,7 +36,7 @@ BACKBONES: dict[str, Callable[..., Backbone]] = {
     "clip": partial(clip, "ViT-L/14"),
     "clip-base": partial(clip, "ViT-B/16"),
     "dinov2-giant": partial(dinov2, "giant", 224),
-    "pixels": _pixels,
+    "pixels": lambda models, **_: tiny(12),
 }
 _BUILT_IN = tuple(BACKBONES)
 

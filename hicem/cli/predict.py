@@ -24,8 +24,8 @@ from ..estimator.classifier import HiCEMClassifier, load
 from ..inputs.corrections import parse_corrections, read_corrections
 from ..inputs.tables import TableOptions
 from ..inputs.unlabelled import Unlabelled, read_unlabelled
-from ..support.spreadsheets import inert
 from ..support.storage import Array, atomic_path
+from ..support.text_files import inert
 
 # %% ../../nbs/api/cli/predict.ipynb #67b26196
 _Columns = list[tuple[str, Sequence[str]]]

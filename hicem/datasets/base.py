@@ -71,9 +71,7 @@ class Dataset:
             size = len(split.images)
             expected = [(size,), (size, self.hierarchy.n_top), (size, len(self.hierarchy.sub_concepts))]
             if not size or [split.labels.shape, split.concepts.shape, split.bank.shape] != expected:
-                raise ValueError(
-                    f"{self.name}'s {role} split needs images, and label arrays of shapes {expected}."
-                )
+                raise ValueError(f"{self.name}'s {role} split needs images, and labels of shapes {expected}.")
 
     @property
     def splits(self) -> dict[str, Split]:

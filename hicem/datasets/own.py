@@ -35,9 +35,7 @@ def _parts(split: Sequence[str] | None, size: int) -> list[Array]:
         return np.split(np.random.default_rng(0).permutation(size), [size * 7 // 10, size * 8 // 10])
     names = ["train", "validation", "test"]
     if set(split) != set(names):
-        raise ValueError(
-            f"split must hold each of {names} and nothing else, not {list(dict.fromkeys(split))}."
-        )
+        raise ValueError(f"split must hold exactly {names}, not {list(dict.fromkeys(split))}.")
     return [np.flatnonzero(np.asarray(split) == name) for name in names]
 
 # %% ../../nbs/api/datasets/own.ipynb #ca394ba2

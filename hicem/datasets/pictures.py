@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 
 from .base import Images
@@ -41,12 +40,8 @@ def _picture(item: Any, row: int) -> Image.Image:
 def as_images(pictures: Any) -> Images:
     "A sequence, or a table's one column, of paths, PIL images or arrays. The set has no identity yet."
     shape = getattr(pictures, "shape", ())
-    if (
-        isinstance(pictures, str | PathLike | Image.Image)
-        or len(shape) == 2
-        and shape[1] > 1
-        or shape[2:] in ((3,), (4,))
-    ):
+    is_one_array = shape[1] > 1 if len(shape) == 2 else shape[2:] in ((3,), (4,))
+    if is_one_array or isinstance(pictures, str | PathLike | Image.Image):
         raise TypeError("Give a list of images, or one column of a table. Put a single image in a list.")
     items = list(np.asarray(pictures)[:, 0] if len(shape) == 2 else pictures)
 

@@ -34,9 +34,7 @@ def check_finite(features: Array) -> None:
     "Raise an error that names the first feature that is not a finite number."
     if not (finite := np.isfinite(features)).all():
         row, column = np.argwhere(~finite)[0]
-        raise ValueError(
-            f"X contains NaN or inf, first in row {row}, column {column}. Fill it in or drop it."
-        )
+        raise ValueError(f"X contains NaN or inf, first in row {row}, column {column}. Fill or drop it.")
 
 # %% ../../nbs/api/estimator/arguments.ipynb #f6b78c44
 def check_labelled(labels: Any) -> None:
@@ -154,9 +152,7 @@ def read_concepts(concepts: Any, hierarchy: Hierarchy | None, X: Any, n_rows: in
     else:
         labels = read_interventions(table, hierarchy, "concepts", X, n_rows)
     if unlabelled := [hierarchy.paths[column] for column in np.flatnonzero(np.isnan(labels).all(0))]:
-        raise ValueError(
-            f"concepts has no label at all for {unlabelled}. Label some rows, or leave them out."
-        )
+        raise ValueError(f"concepts has no labels for {unlabelled}. Label some rows, or leave them out.")
     try:
         InterventionRules(hierarchy).check(torch.from_numpy(labels))
     except ValueError as error:

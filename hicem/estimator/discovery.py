@@ -72,9 +72,7 @@ def split_concepts(
     if sides not in ("positive", "both"):
         raise ValueError(f"sides must be 'positive' or 'both', not {sides!r}.")
     if selection.get("method") == "paper-clustering" and second_cem is None:
-        raise ValueError(
-            "method='paper-clustering' compares two views. Give a second_cem, from another seed."
-        )
+        raise ValueError("method='paper-clustering' needs two views. Give a second_cem from another seed.")
     hierarchy, (probs, embeddings) = cem.hierarchy, _read_cem(cem, features, labels)
     views = [embeddings] if second_cem is None else [embeddings, _read_cem(second_cem, features, labels)[1]]
     present = np.where(np.isnan(labels), probs > 0.5, labels == 1)

@@ -28,9 +28,7 @@ def _arrays_path(folder: Path, description: Mapping[str, Any]) -> Path:
 def write_folder(folder: Path, description: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
     "Store a model, in place of any that `folder` holds."
     if folder.is_file():
-        raise NotADirectoryError(
-            f"{folder} is a file, and a model is saved as a folder. Choose another path."
-        )
+        raise NotADirectoryError(f"{folder} is a file, and a model is a folder. Choose another path.")
     try:  # as it will be read back, so that the digest is the same then
         description = json.loads(json.dumps({**description, "arrays": fingerprint(arrays)}, allow_nan=False))
     except (TypeError, ValueError) as error:

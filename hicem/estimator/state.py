@@ -54,9 +54,7 @@ class State:
     def trained_network(self) -> HiCEM:
         "The network, provided that it fits the tree."
         if self.network is None:
-            raise ValueError(
-                "Concepts were merged or dropped. Call refit(X, y) with the training data first."
-            )
+            raise ValueError("Concepts were merged or dropped. Call refit(X, y) on the training data first.")
         return self.network
 
     def interventions(self, values: Any, X: Any, n_rows: int, role: str = "interventions") -> Tensor:

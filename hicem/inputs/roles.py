@@ -74,9 +74,7 @@ def _requested(table: Table, request: Roles) -> Roles:
     if (target := table.find(request.target)) is None:
         raise ValueError(f"In {table.path}, {table.no_such_column(request.target)}. Check --target.")
     if request.image and request.features:
-        raise ValueError(
-            "A model reads images or numeric features. Give --image-column or --feature, not both."
-        )
+        raise ValueError("A model reads images or numbers. Give --image-column or --feature, not both.")
     taken = {target}
     images = _named(table, [request.image] if request.image else [], "--image-column", taken)
     ignored = _named(table, request.ignored, "--ignore", taken)

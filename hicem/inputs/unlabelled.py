@@ -67,9 +67,7 @@ def read_unlabelled(
     options, features = options or TableOptions(), source.get("features")
     if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
         if features:
-            raise ValueError(
-                f"This model reads numbers, not images. Give a table with columns like {features[0]!r}."
-            )
+            raise ValueError(f"This model reads numbers. Give a table with columns like {features[0]!r}.")
         return _from_files(path)
     if features:
         return _from_numbers(read_table(path, features, options), features, options.decimal)

@@ -111,9 +111,7 @@ def add_object(name: str, data: Any) -> Any:
 def reset(size: int, samples: int, sky: float = 0.6) -> Any:
     "Empty Blender's one scene, give it a camera and a sky, and return it."
     if not (16 <= size <= 4096 and 1 <= samples <= 65_536):
-        raise ValueError(
-            f"size must be from 16 to 4,096 and samples from 1 to 65,536, not {size} and {samples}."
-        )
+        raise ValueError(f"size must be 16 to 4,096 and samples 1 to 65,536, not {size} and {samples}.")
     bpy = blender()
     with quietly():
         bpy.ops.wm.read_factory_settings(use_empty=True)

@@ -72,7 +72,5 @@ def claim(folder: Path, wanted: Manifest) -> None:
                 )
             fields["counts"] = {split: max(n, stored["counts"][split]) for split, n in wanted.counts.items()}
         elif any(not path.name.startswith(".") for path in folder.iterdir()):
-            raise ValueError(
-                f"{folder} holds other files, and no {MANIFEST}. Choose an empty or a new folder."
-            )
+            raise ValueError(f"{folder} holds other files, and no {MANIFEST}. Choose an empty or new folder.")
         save_json(folder / MANIFEST, "kitchens", fields)

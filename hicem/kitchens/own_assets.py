@@ -30,13 +30,11 @@ def find_assets(folder: Path) -> dict[str, list[Path]]:
             continue
         if (name := names.get(parts[0].casefold().replace("_", " "))) is None:
             raise ValueError(
-                f"Move {path} into a subfolder of {folder} called one of: {', '.join(names.values())}."
+                f"Move {path} into one of these folders in {folder}: {', '.join(names.values())}."
             )
         found.setdefault(name, []).append(path)
     if not found:
-        raise ValueError(
-            f"{folder} holds no .glb or .blend file. Save one as, say, {folder / 'Apple/red.glb'}."
-        )
+        raise ValueError(f"{folder} holds no .glb or .blend file. Save one like {folder / 'Apple/red.glb'}.")
     return found
 
 # %% ../../nbs/api/kitchens/own_assets.ipynb #46451ac4
@@ -88,9 +86,7 @@ def import_mesh(path: Path) -> tuple[Any, Array]:
     low, high = points.min(0), points.max(0)
     size = rounded_size(low, high)
     if not 0.01 <= size.max() <= LARGEST:
-        raise ValueError(
-            f"{path} measures {size.tolist()} m. Scale its longest side to between 0.01 and {LARGEST} m."
-        )
+        raise ValueError(f"{path} measures {size.tolist()} m. Make its longest side 0.01 to {LARGEST} m.")
     mesh.vertices.foreach_set("co", (points - [*(low + high)[:2] / 2, low[2]]).astype(np.float32).ravel())
     mesh.update()
     return mesh, size

@@ -83,9 +83,7 @@ class Studio:
 
     def _stand(self, item: Item, copy: int) -> Any:
         if item.variant >= (count := len(self.sizes[item.name])):
-            raise ValueError(
-                f"{item.name} has variants 0 to {count - 1}, not {item.variant}. Correct the scene."
-            )
+            raise ValueError(f"{item.name} has variants 0 to {count - 1}, not {item.variant}. Fix the scene.")
         made = self._object(item.name, item.variant, partial(built_in_model, item.name, item.variant), copy)
         made.location, made.scale = (item.x, item.y, item.z), (item.scale,) * 3
         made.rotation_euler = (0, 0, np.radians(item.yaw))

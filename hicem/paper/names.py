@@ -71,6 +71,4 @@ def project_root() -> Path:
     for folder in (Path.cwd(), *Path.cwd().parents, *package.parents):
         if (folder / "data" / "reported.csv").is_file() and (folder / "nbs" / "results").is_dir():
             return folder
-    raise FileNotFoundError(
-        "Reproducing the paper needs a clone of the hicem repository. Run this inside one."
-    )
+    raise FileNotFoundError("Reproducing the paper needs a clone of the hicem repository. Run this in one.")

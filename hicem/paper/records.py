@@ -127,9 +127,7 @@ def load_results(folder: str | Path) -> Results:
     "The results of the run in `folder`."
     path = Path(folder) / "run.json"
     if not path.is_file():
-        raise FileNotFoundError(
-            f"{path} is missing: that folder holds no finished run. Run `make reproduce`."
-        )
+        raise FileNotFoundError(f"{path} is missing: the folder holds no finished run. Run `make reproduce`.")
     manifest = load_json(path, "run")
     return Results(
         tuple(load_record(record_path(path.parent, **entry)) for entry in manifest["records"]),

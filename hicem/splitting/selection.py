@@ -173,9 +173,7 @@ def _check(embeddings: Array, features: Array, present: Array, method: str) -> N
     if method not in ("sae", "clustering"):
         raise ValueError(f"method must be 'sae' or 'clustering', not {method!r}.")
     if present.dtype != bool or present.ndim != 1:
-        raise ValueError(
-            f"present is {present.dtype} of shape {present.shape}. Give one boolean per example."
-        )
+        raise ValueError(f"present is {present.dtype} of shape {present.shape}. Give a boolean per example.")
     for name, array in {"embeddings": embeddings, "features": features}.items():
         if array.ndim != 2 or len(array) != len(present) or not array.shape[1]:
             raise ValueError(

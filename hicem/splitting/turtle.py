@@ -18,16 +18,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import weight_norm
 
+from . import turtle_steps
 from .candidates import Candidates, split_side
 from .silhouette import silhouettes
-from hicem.splitting.turtle_steps import (
-    ENTROPY_WEIGHT,
-    INNER_STEPS,
-    LEARNING_RATE,
-    fit_tuned,
-    soft_labels,
-    stack_views,
-)
+from .turtle_steps import ENTROPY_WEIGHT, INNER_STEPS, LEARNING_RATE
 from ..support.progress import progress
 from ..support.runtime import pick_device, seeded
 from ..support.storage import Array
@@ -80,7 +74,7 @@ def sweep(
     views: Sequence[Tensor], counts: Sequence[int], *, iterations: int, seed: int, attempt: int = 0
 ) -> Iterator[Tensor]:
     "The (examples, clusters) probabilities for each of `counts`. Each `attempt` has its own randomness."
-    x, widths = stack_views(views), [view.shape[1] for view in views]
+    x, widths = turtle_steps.stack_views(views), [view.shape[1] for view in views]
 
     def seed_for(count: int) -> int:
         return int(np.random.SeedSequence([seed, attempt, count]).generate_state(1)[0])
@@ -92,7 +86,9 @@ def sweep(
                 models.append(Turtle(widths, count))
         batches = draw_batches(x.shape[1], iterations, seed_for(0))
         label = f"Clustering into {group[0]}" + (f" to {group[-1]}" if len(group) > 1 else "")
-        yield from soft_labels(fit_tuned(models, x, progress(batches, label, total=iterations)), x)
+        yield from turtle_steps.soft_labels(
+            turtle_steps.fit_tuned(models, x, progress(batches, label, total=iterations)), x
+        )
 
 
 def score_counts(views: Sequence[Tensor], counts: Sequence[int], *, iterations: int, seed: int) -> Array:

@@ -19,8 +19,8 @@ from .folder import Study
 from .questions import CHOICES, IMAGE, RELATIONSHIP
 from .significance import chi_square
 from .store import Store
-from ..support.spreadsheets import csv_text
 from ..support.storage import write_text
+from ..support.text_files import csv_text
 
 # %% ../../nbs/api/study/analysis.ipynb #ed52908a
 WARM_UP = 5

@@ -92,7 +92,7 @@ class Cluster:
                 ) from error
             except CancelledError as error:
                 raise ConnectionError(
-                    "The Dask scheduler has gone. Start it, and run again to resume."
+                    "The Dask scheduler has gone. Start it, and rerun to resume."
                 ) from error
             yield self._labels.pop(future.key), result
 

@@ -148,10 +148,7 @@ def load_arrays(path: Path, kind: str) -> tuple[dict[str, Array], dict[str, Any]
 
 # %% ../../nbs/api/support/storage.ipynb #61aeae52
 def load_or_compute(
-    path: Path,
-    kind: str,
-    compute: Callable[[], Mapping[str, Array]],
-    header: Mapping[str, Any] | None = None,
+    path: Path, kind: str, compute: Callable[[], Mapping[str, Array]], header: Mapping[str, Any] | None = None
 ) -> dict[str, Array]:
     "The arrays at `path`, which `compute` supplies if they cannot be read."
     with suppress(FileNotFoundError, UnreadableFile):

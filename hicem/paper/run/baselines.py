@@ -14,13 +14,8 @@ import numpy as np
 from ...backbones.clip import ClipBackbone
 from ...datasets.phrases import Phrases, truth_on_test
 from ...metrics import concept_aucs, defined_mean
-from hicem.models.label_free import (
-    LabelFreeCBM,
-    NoConceptSurvives,
-    TeacherScores,
-    fit_label_free,
-    similarities,
-)
+from ...models import label_free
+from ...models.label_free import LabelFreeCBM, TeacherScores, fit_label_free, similarities
 from ...models.post_hoc import PostHocCBM, add_residual, fit_learned_pcbm, fit_pcbm
 from .scoring import Outcome
 from .stages import Trial, Workspace
@@ -40,7 +35,7 @@ def embedded_text(space: Workspace, role: str, texts: Sequence[str]) -> Array:
     backbone = space.backbones[role]
     if not isinstance(backbone, ClipBackbone):
         raise ValueError(
-            f"The {role} backbone, {backbone.name}, cannot encode text. Use CLIP or skip this method."
+            f"The {role} backbone, {backbone.name}, reads no text. Use CLIP or skip this method."
         )
     encode = partial(backbone.encode_text, texts, device=space.device)
     inputs = [versions_of("text"), backbone.identity, list(texts)]
@@ -79,7 +74,7 @@ def label_free_cbm(trial: Trial) -> Outcome:
     features = space.raw_features("main")
     try:
         model = _fit_label_free(trial, features)
-    except NoConceptSurvives as failure:
+    except label_free.NoConceptSurvives as failure:
         say(f"    The Label-free CBM failed. {failure}")
         return Outcome({"task_accuracy": None, "discovered_concept_auc": None}, failure=str(failure))
     kept, scores = [phrases.label_free[n] for n in model.kept], model.concept_scores(features["test"])

@@ -16,18 +16,9 @@ from ...datasets.base import Dataset
 from ...hierarchy import Side
 from ...models.flat import CEM
 from .stages import Compute, Trial
-from hicem.splitting.bank import (
-    Discovery,
-    Matcher,
-    bank_columns,
-    join_sides,
-    keep_matched,
-    matcher_for,
-    sides_to_split,
-)
+from ...splitting.bank import Discovery, bank_columns, bank_sides, join_sides, keep_matched, rule_for
 from ...splitting.candidates import Candidates, side_members, split_side
-from ...splitting.matching import match_bank_to_candidates
-from ...splitting.merging import match_candidates_to_bank
+from ...splitting.matching import Match, match_bank_to_candidates, match_candidates_to_bank
 from ...splitting.registry import as_splitter
 from ...splitting.sae import BatchTopKSAE
 from ...splitting.turtle import cluster_side
@@ -40,11 +31,11 @@ from ...training import predict
 _Source = Callable[[Side], tuple[object, Callable[[], Candidates]]]
 
 
-def discover(trial: Trial, source: _Source, match: Matcher) -> Discovery:
+def discover(trial: Trial, source: _Source, match: Callable[[Candidates, Array], list[Match]]) -> Discovery:
     "Match the candidates that `source` gives for each side."
     space = trial.workspace
     truth, bank = space.dataset.hierarchy, space.dataset.train.bank
-    sides, rule = sides_to_split(truth, space.experiment.sides), own_code(match)
+    sides, rule = bank_sides(truth, space.experiment.sides), own_code(match)
 
     def stage(side: Side) -> tuple[object, Compute]:
         (inputs, candidates), own_bank = source(side), bank[:, bank_columns(truth, side)]
@@ -116,7 +107,7 @@ def discover_with(trial: Trial, splitter: Any, description: str) -> Discovery:
         inputs = [embeddings, members, description, trial.seed, versions_of("matching")]
         return inputs, partial(split_side, as_splitter(splitter, trial.seed), embeddings, members)
 
-    return discover(trial, source, matcher_for(splitter))
+    return discover(trial, source, rule_for(splitter))
 
 # %% ../../../nbs/api/paper/run/discovery.ipynb #ba95215a
 def one_hot_sides(dataset: Dataset, width: int = 16) -> Callable[[Side], tuple[list[Array], Array]]:

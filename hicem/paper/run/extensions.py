@@ -95,9 +95,7 @@ def added_recipes() -> dict[str, Recipe]:
 
 def extended(profile: Profile) -> Profile:
     "`profile` with the registered datasets, and without the splitters where it has no bank for them."
-    own = [
-        skipping(e, _splitter_recipes(), "there is no concept bank") if e.dataset == "ImageNet" else e
-        for e in profile.experiments
-    ]
+    rows, reason = _splitter_recipes(), "there is no concept bank"
+    own = [skipping(e, rows, reason) if e.dataset == "ImageNet" else e for e in profile.experiments]
     added = [adapt(e) for adapt in _datasets.values() for e in own if e.dataset == "SHAPES"]
     return replace(profile, experiments=(*own, *added))

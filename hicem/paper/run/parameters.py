@@ -78,9 +78,7 @@ def _workers_device(scheduler: str, folder: Path, device: str) -> torch.device:
     with connect(scheduler, folder) as cluster:
         devices = set(cluster.on_every_worker(partial(pick_device, device)))
     if len(devices) > 1:
-        raise ValueError(
-            f"The workers have different devices: {sorted(map(str, devices))}. Name one as device."
-        )
+        raise ValueError(f"Workers have different devices: {sorted(map(str, devices))}. Name one as device.")
     return devices.pop()
 
 

@@ -18,15 +18,15 @@ from .distributing import run_on_cluster
 from .plan import Plan
 from ...support.dask_cluster import connect
 from ...support.progress import say
-from ...support.spreadsheets import csv_text
 from ...support.storage import write_text
+from ...support.text_files import csv_text
 
 # %% ../../../nbs/api/paper/run/runner.ipynb #db83b0e3
 _SHOWN = {"task_accuracy": "accuracy", "discovered_concept_auc": "discovered AUC"}
 
 
 def _scores(record: Record) -> list[str]:
-    return [f"{label} {value:.3f}" for name, label in _SHOWN.items() if (value := record.metrics.get(name))]
+    return [f"{_SHOWN[m]} {value:.3f}" for m in _SHOWN if (value := record.metrics.get(m)) is not None]
 
 
 def _in_process(plan: Plan) -> Iterator[Record]:

@@ -17,8 +17,8 @@ from ..reported import all_results
 from .report import run_results_notebooks
 from .tables import headline_table
 from .typesetting import save_table
-from ...support.spreadsheets import csv_text
 from ...support.storage import atomic_path, write_text
+from ...support.text_files import csv_text
 
 # %% ../../../nbs/api/paper/show/publish.ipynb #1fbc9a04
 def merged(published: Results, new: Results) -> Results:
@@ -34,9 +34,7 @@ def publish(run_folder: Path, root: Path) -> None:
     "Merge a finished run into `root`/data/results, and redraw `root`/figures."
     new, target = load_results(run_folder), root / "data" / "results"
     if any(record.setup.get("profile") == "smoke" for record in new.records):
-        raise ValueError(
-            f"{run_folder} holds a smoke run, whose numbers mean nothing. Publish another profile."
-        )
+        raise ValueError(f"{run_folder} is a smoke run, whose numbers mean nothing. Publish another profile.")
     old = load_results(target) if (target / "run.json").exists() else Results(())
     results = merged(old, new)
     with TemporaryDirectory() as scratch:

@@ -91,9 +91,7 @@ def find_chromium() -> str | None:
 def take_screenshots(folder: Path) -> None:
     "Write Figures 10 and 11 into `folder`, as PNG and PDF."
     if not (chromium := find_chromium()):
-        raise FileNotFoundError(
-            "The screenshots need chromium on PATH. Install it, or keep those in figures."
-        )
+        raise FileNotFoundError("Screenshots need chromium on PATH. Install it, or keep those in figures.")
     from playwright.sync_api import sync_playwright  # in the dev extra
 
     with (

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from ...support.spreadsheets import csv_text
 from ...support.storage import write_text
+from ...support.text_files import csv_text
 
 # %% ../../../nbs/api/paper/show/typesetting.ipynb #f89d77be
 _LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
