@@ -55,7 +55,7 @@ def _ancestors(synset: str, parents: Mapping[str, Sequence[str]]) -> set[str]:
     return found
 
 # %% ../../nbs/api/datasets/imagenet.ipynb #5d918198
-WORDNET_URL = "https://www.image-net.org/archive/wordnet.is_a.txt"
+WORDNET_URL = "https://www.image-net.org/data/wordnet.is_a.txt"
 WORDNET_SHA256 = "287d4480ebb4f7f1c99d5a2ec4784a1b6145523a7be0998726435e37f27308fa"
 _WORDNET_EDGES = 75_850
 _SYNSET, _ENTITY = re.compile(r"n\d{8}"), "n00001740"
