@@ -39,7 +39,7 @@ def _picture(item: Any, row: int) -> Image.Image:
 # %% ../../nbs/api/datasets/pictures.ipynb #8d24eab1
 def as_images(pictures: Any) -> Images:
     "A sequence, or a table's one column, of paths, PIL images or arrays. The set has no identity yet."
-    shape = getattr(pictures, "shape", ())
+    shape: tuple[int, ...] = getattr(pictures, "shape", ())
     is_one_array = shape[1] > 1 if len(shape) == 2 else shape[2:] in ((3,), (4,))
     if is_one_array or isinstance(pictures, str | PathLike | Image.Image):
         raise TypeError("Give a list of images, or one column of a table. Put a single image in a list.")

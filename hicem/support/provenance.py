@@ -68,7 +68,7 @@ def _described(thing: Any, above: tuple[int, ...] = ()) -> Any:
         array = thing.detach().cpu().double().numpy() if hasattr(thing, "detach") else np.asarray(thing)
         return repr(array.tolist()) if array.dtype.hasobject else fingerprint(array)
     if inspect.isfunction(thing := inspect.unwrap(thing)):
-        held = [thing.__defaults__, thing.__kwdefaults__, inspect.getclosurevars(thing).nonlocals]
+        held: list[Any] = [thing.__defaults__, thing.__kwdefaults__, inspect.getclosurevars(thing).nonlocals]
         parts = [thing.__qualname__, "".join(_source(thing)), *held]
     elif inspect.ismethod(thing):
         parts = [thing.__self__, thing.__func__]
