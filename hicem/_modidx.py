@@ -2391,6 +2391,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'hicem.support.progress.say': ('api/support/progress.html#say', 'hicem/support/progress.py')},
             'hicem.support.provenance': { 'hicem.support.provenance._described': ( 'api/support/provenance.html#_described',
                                                                                    'hicem/support/provenance.py'),
+                                          'hicem.support.provenance._is_own': ( 'api/support/provenance.html#_is_own',
+                                                                                'hicem/support/provenance.py'),
                                           'hicem.support.provenance._source': ( 'api/support/provenance.html#_source',
                                                                                 'hicem/support/provenance.py'),
                                           'hicem.support.provenance.library_versions': ( 'api/support/provenance.html#library_versions',

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -19,11 +20,14 @@ from click.testing import CliRunner
 from PIL import Image
 
 import hicem
+from hicem.backbones.registry import BACKBONES
 from hicem.cli.main import main
 from hicem.paper.records import load_results
+from hicem.paper.run import extensions
 from hicem.paper.run.parameters import make_request
 from hicem.paper.run.plan import make_plan
 from hicem.paper.run.runner import run_plan
+from hicem.splitting.registry import SPLITTERS
 from hicem.support.dask_cluster import connect
 
 dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
@@ -146,6 +150,21 @@ def test_two_runs_in_one_folder_compute_each_stage_once_and_corrupt_nothing(clie
     assert client.gather(runs) == [expected[1]] * 2 == [load_results(tmp_path / "run")] * 2
     assert files(tmp_path / "run") == files(expected[0])
     assert Counter(path for _, path in writes()) == Counter(map(str, tmp_path.rglob("*.safetensors")))
+
+
+def test_workers_run_what_was_registered_from_outside(client, tmp_path):
+    def run_added(name, **where):
+        file = Path(__file__).parent / "fixtures" / "synthetic_extensions.py"
+        chosen = "Swatches & $5 dyes_", 0, "two-means,nearest neighbours", "cpu"
+        return run_plan(
+            make_plan(make_request("smoke", *chosen, output_dir=tmp_path / name, extensions=file, **where))
+        )
+
+    with ExitStack() as stack:
+        for registry in (BACKBONES, SPLITTERS, extensions._datasets, extensions._methods):
+            stack.enter_context(patch.dict(registry))
+        shared = run_added("shared", scheduler=client.scheduler.address)
+        assert len(shared.records) == 2 and shared == run_added("alone")
 
 
 def test_workers_compute_damaged_features_and_stages_again(client, expected, tmp_path):

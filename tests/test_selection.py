@@ -103,7 +103,7 @@ def test_repeated_rows(method):
     ("change", "message"),
     [
         ({"method": "turtle"}, "'sae' or 'clustering'"),
-        ({"present": np.ones(5)}, "one boolean per example"),
+        ({"present": np.ones(5)}, "a boolean per example"),
         ({"features": np.ones((4, 2))}, r"features has shape \(4, 2\)"),
         ({"embeddings": np.ones(5)}, "embeddings has shape"),
         ({"features": np.c_[[0, 1, 2, np.nan, 4]]}, "features has NaN or infinity in row 3"),

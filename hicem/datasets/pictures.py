@@ -6,7 +6,6 @@
 __all__ = ['as_images']
 
 # %% ../../nbs/api/datasets/pictures.ipynb #1e2b2b10
-from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -45,7 +44,6 @@ def as_images(pictures: Any) -> Images:
         raise TypeError("Give a list of images, or one column of a table. Put a single image in a list.")
     items = list(np.asarray(pictures)[:, 0] if len(shape) == 2 else pictures)
 
-    @cache
     def digest(row: int) -> str:
         item = items[row]
         is_file = isinstance(item, str | PathLike) and Path(item).is_file()

@@ -47,13 +47,15 @@ def versions_of(*stages: str) -> dict[str, int]:
     return {stage: STAGE_VERSIONS[stage] for stage in stages}
 
 # %% ../../nbs/api/support/provenance.ipynb #410c8212
-def _source(function: Any) -> list[str]:
-    name, libraries = function.__code__.co_filename, map(sysconfig.get_path, ("purelib", "platlib", "stdlib"))
-    return (
-        []
-        if name.startswith((f"{files('hicem')}{os.sep}", "<frozen", *libraries))
-        else linecache.getlines(name)
-    )
+@cache
+def _is_own(file: str) -> bool:
+    libraries = map(sysconfig.get_path, ("purelib", "platlib", "stdlib"))
+    return not file.startswith((f"{files('hicem')}{os.sep}", "<frozen", *libraries))
+
+
+def _source(function: Any) -> str:
+    file = function.__globals__.get("__file__") or function.__code__.co_filename  # Dask sends only the first
+    return "".join(linecache.getlines(file)) if _is_own(file) else ""
 
 
 def _described(thing: Any, above: tuple[int, ...] = ()) -> Any:
@@ -61,15 +63,13 @@ def _described(thing: Any, above: tuple[int, ...] = ()) -> Any:
         return None
     if inspect.isclass(thing):
         members = [member for base in thing.__mro__ for member in vars(base).values()]
-        return thing.__qualname__, sorted(
-            {"".join(_source(m)) for m in members if inspect.isfunction(m)} - {""}
-        )
+        return thing.__qualname__, sorted({_source(m) for m in members if inspect.isfunction(m)} - {""})
     if hasattr(thing, "__array__"):
         array = thing.detach().cpu().double().numpy() if hasattr(thing, "detach") else np.asarray(thing)
         return repr(array.tolist()) if array.dtype.hasobject else fingerprint(array)
     if inspect.isfunction(thing := inspect.unwrap(thing)):
         held: list[Any] = [thing.__defaults__, thing.__kwdefaults__, inspect.getclosurevars(thing).nonlocals]
-        parts = [thing.__qualname__, "".join(_source(thing)), *held]
+        parts = [thing.__qualname__, _source(thing), *held]
     elif inspect.ismethod(thing):
         parts = [thing.__self__, thing.__func__]
     elif isinstance(thing, partial):

@@ -34,9 +34,7 @@ def embedded_text(space: Workspace, role: str, texts: Sequence[str]) -> Array:
     "`texts` as the CLIP in `role` encodes them."
     backbone = space.backbones[role]
     if not isinstance(backbone, ClipBackbone):
-        raise ValueError(
-            f"The {role} backbone, {backbone.name}, reads no text. Use CLIP or skip this method."
-        )
+        raise ValueError(f"The {role} backbone, {backbone.name}, cannot encode text. Use CLIP or skip it.")
     encode = partial(backbone.encode_text, texts, device=space.device)
     inputs = [versions_of("text"), backbone.identity, list(texts)]
     return space.stage(inputs, lambda: {"embeddings": encode()})["embeddings"]
