@@ -114,7 +114,7 @@ def note_writes(client, log, die_on=None):
 
         save = vars(storage).setdefault("_unlogged", storage.save_arrays)
 
-        def logged(path, kind, arrays, header):
+        def logged(path, kind, arrays, header=None):
             if die_on in arrays:
                 try:
                     log.with_suffix(".killed").touch(exist_ok=False)
