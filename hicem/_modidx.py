@@ -1979,6 +1979,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                    'hicem/splitting/candidates.py'),
                                             'hicem.splitting.candidates._codes': ( 'api/splitting/candidates.html#_codes',
                                                                                    'hicem/splitting/candidates.py'),
+                                            'hicem.splitting.candidates.check_sides': ( 'api/splitting/candidates.html#check_sides',
+                                                                                        'hicem/splitting/candidates.py'),
                                             'hicem.splitting.candidates.side_members': ( 'api/splitting/candidates.html#side_members',
                                                                                          'hicem/splitting/candidates.py'),
                                             'hicem.splitting.candidates.split_side': ( 'api/splitting/candidates.html#split_side',

@@ -14,7 +14,7 @@ import torch
 from .tree import LabelledTree, release_uncovered
 from ..hierarchy import Side, grow
 from ..models.flat import CEM
-from ..splitting.candidates import Candidates, split_side
+from ..splitting.candidates import Candidates, check_sides, split_side
 from ..splitting.keeping import keep_candidates
 from ..splitting.registry import as_splitter, find_splitter
 from ..splitting.sae import BatchTopKSAE
@@ -69,8 +69,7 @@ def split_concepts(
     **selection: Any,  # method, max_children, random_state and device, as for `HiCEMClassifier`
 ) -> LabelledTree:
     "The CEM's hierarchy with sub-concepts, numbered from 1, under each concept of its deepest level."
-    if sides not in ("positive", "both"):
-        raise ValueError(f"sides must be 'positive' or 'both', not {sides!r}.")
+    check_sides(sides)
     if selection.get("method") == "paper-clustering" and second_cem is None:
         raise ValueError("method='paper-clustering' needs two views. Give a second_cem from another seed.")
     hierarchy, (probs, embeddings) = cem.hierarchy, _read_cem(cem, features, labels)

@@ -15,6 +15,7 @@ import numpy as np
 from sklearn.utils import check_scalar
 
 from ..hierarchy import Hierarchy, hierarchy_from_json, hierarchy_to_json
+from ..splitting.candidates import check_sides
 from ..splitting.registry import BUILT_IN, find_splitter
 from ..support.runtime import pick_device
 
@@ -32,8 +33,7 @@ _RANGES = {  # the type, the two bounds, and which of them are allowed
 
 def check_settings(settings: Mapping[str, Any]) -> None:
     "Raise an error that names the first setting that cannot be used."
-    if settings["sides"] not in ("positive", "both"):
-        raise ValueError(f"sides must be 'positive' or 'both', not {settings['sides']!r}.")
+    check_sides(settings["sides"])
     if settings["method"] not in BUILT_IN:
         find_splitter(settings["method"])
     for name, (kind, low, high, ends) in _RANGES.items():

@@ -18,7 +18,7 @@ from ...models.flat import CEM
 from .stages import Compute, Trial
 from ...splitting.bank import Discovery, bank_columns, bank_sides, join_sides, keep_matched, rule_for
 from ...splitting.candidates import Candidates, side_members, split_side
-from ...splitting.matching import Match, match_bank_to_candidates, match_candidates_to_bank
+from ...splitting.matching import Matcher, match_bank_to_candidates, match_candidates_to_bank
 from ...splitting.registry import as_splitter
 from ...splitting.sae import BatchTopKSAE
 from ...splitting.turtle import cluster_side
@@ -31,7 +31,7 @@ from ...training import predict
 _Source = Callable[[Side], tuple[object, Callable[[], Candidates]]]
 
 
-def discover(trial: Trial, source: _Source, match: Callable[[Candidates, Array], list[Match]]) -> Discovery:
+def discover(trial: Trial, source: _Source, match: Matcher) -> Discovery:
     "Match the candidates that `source` gives for each side."
     space = trial.workspace
     truth, bank = space.dataset.hierarchy, space.dataset.train.bank
