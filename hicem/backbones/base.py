@@ -16,6 +16,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from .precision import fastest_on_this_cpu
 from ..support.downloads import MissingData
 from ..support.image_levels import Levels
 from ..support.runtime import pick_device
@@ -76,8 +77,7 @@ class Backbone:
         "The numbers in which it computes on `device`."
         if device.type == "cuda":
             return torch.float16
-        has_bfloat16 = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-        return torch.bfloat16 if self.tolerates_bfloat16 and has_bfloat16 else torch.float32
+        return fastest_on_this_cpu() if self.tolerates_bfloat16 and device.type == "cpu" else torch.float32
 
     def precision_name(self, device: torch.device) -> str:
         "`precision` as cache keys and records spell it, such as 'float32'."

@@ -52,4 +52,5 @@ def dinov2(
         checkpoint.identity,
         lambda: _ClassToken(checkpoint),
         architecture="DINOv2 class token",
+        tolerates_bfloat16=True,
     )

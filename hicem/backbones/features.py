@@ -10,7 +10,6 @@ import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -22,6 +21,7 @@ from safetensors import SafetensorError
 from torch import nn
 
 from .base import Backbone, encode_pixels
+from .precision import in_precision
 from ..datasets.base import Images
 from ..support import storage
 from ..support.progress import progress, say
@@ -47,9 +47,7 @@ class _Encoding:
     @cached_property
     def _network(self) -> nn.Module:
         network = self.backbone.build().eval().to(self.device)
-        if self.backbone.precision(self.device) == torch.bfloat16:
-            return deepcopy(network).bfloat16()  # others may hold the network that was built
-        return network
+        return in_precision(network, self.backbone.precision(self.device))
 
     def _computed(self, rows: Sequence[int]) -> Iterator[Array]:
         "Threads decode the images while the network works on those that are ready."

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from .base import ImageTextBackbone, Preprocessing, weights_file
 from .checkpoints import Checkpoint, find_checkpoint, load_pretrained
+from .precision import in_precision
 from ..support.downloads import MissingData
 from ..support.progress import progress
 
@@ -61,7 +62,8 @@ class _Siglip(ImageTextBackbone):
         return torch.tensor([text.ids for text in tokenizer.encode_batch([*map(_plain_words, texts)])])
 
     def _embed_text(self, texts: Sequence[str], batch_size: int, device: torch.device) -> Tensor:
-        tower = self.build_both().text_model.to(device, self.precision(device))
+        tower, precision = self.build_both().text_model.to(device), self.precision(device)
+        tower = tower.half() if precision == torch.float16 else in_precision(tower, precision)
         tokens = self._tokens(texts, tower.config.max_position_embeddings)
         batches = tokens.split(min(batch_size, 16) if device.type == "cpu" else batch_size)
         shown = progress(batches, "text", unit="batch")
