@@ -74,12 +74,16 @@ class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def transform(self, X: Any) -> Array:
         "The (images, features) matrix of a sequence of paths, PIL images or arrays."
         backbone, device = vars(self).get("backbone_") or self.fit().backbone_, pick_device(self.device)
-        named = cache_root() / "features" if self.cache is True else self.cache
-        folder = Path(named).expanduser() if named else None
+        folder = self.cache_folder()
         if isinstance(X, Images) and X.identity and folder:
             return cached_features(X, backbone, folder, device=device, label="encoding images")
         images = X if isinstance(X, Images) else as_images(X, backbone.levels)
         return features_by_image(images, backbone, folder, device)
+
+    def cache_folder(self) -> Path | None:
+        "Where features are kept, if anywhere."
+        named = cache_root() / "features" if self.cache is True else self.cache
+        return Path(named).expanduser() if named else None
 
     def __sklearn_is_fitted__(self) -> bool:
         return True

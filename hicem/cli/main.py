@@ -17,13 +17,21 @@ from .. import __version__
 
 # %% ../../nbs/api/cli/main.ipynb #a8146ee5
 COMMANDS = {
-    "fit": "Learn a concept hierarchy from a table of labelled examples.",
+    "fit": "Find sub-concepts in a table of examples, or a folder per class.",
     "review": "Write a page that shows each concept through its prototypes.",
     "rename": "Give sub-concepts the names they deserve.",
+    "name": "Name sub-concepts automatically, or from a list of candidates.",
+    "split": "Divide a group, or say how many a class has.",
+    "merge": "Join groups that are one.",
+    "drop": "Remove groups.",
+    "move": "Put examples into another group.",
+    "ask": "List the examples that are most worth a look.",
+    "answer": "Spread your answers about them.",
     "predict": "Classify images or table rows, with optional corrections.",
     "study": "Create, serve and analyse a user study.",
     "kitchens": "Render the PseudoKitchens dataset.",
 }
+_HOMES = dict.fromkeys(["name", "split", "merge", "drop", "move", "ask", "answer"], "editing")
 
 # %% ../../nbs/api/cli/main.ipynb #6222bfd4
 class _LazyGroup(click.Group):
@@ -33,7 +41,9 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"hicem.cli.{cmd_name}"), cmd_name)
+        command: click.Command = getattr(
+            import_module(f"hicem.cli.{_HOMES.get(cmd_name, cmd_name)}"), cmd_name
+        )
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -18,6 +18,8 @@ import pandas as pd
 
 from ..backbones.encoder import ImageEncoder
 from ..backbones.registry import restore_backbone
+from ..backbones.text_encoder import TextEncoder
+from .labels import has_fine_classes
 from .options import FILE, FOLDER, check_output_file, reading_options, show_notes
 from .summary import reading_order
 from ..estimator.classifier import HiCEMClassifier, load
@@ -50,6 +52,8 @@ def _answers(model: HiCEMClassifier, features: Any, corrections: Array | None) -
     interventions = None if corrections is None else pd.DataFrame(corrections, columns=list(paths))
     probs, names = model.predict_proba(features, interventions=interventions), model.classes_.astype(str)
     columns: _Columns = [("prediction", names[probs.argmax(1)]), ("probability", _decimals(probs.max(1)))]
+    if has_fine_classes(model):
+        columns.append(("fine", model.predict_fine(features, interventions=interventions)["class"].tolist()))
     if corrections is not None:
         said = [
             "; ".join(f"{paths[c]}={'yes' if row[c] else 'no'}" for c in np.flatnonzero(~np.isnan(row)))
@@ -62,7 +66,11 @@ def _answers(model: HiCEMClassifier, features: Any, corrections: Array | None) -
 # %% ../../nbs/api/cli/predict.ipynb #5cb0536a
 def _source(model: HiCEMClassifier, folder: Path) -> Mapping[str, Any]:
     source = model.source_ or {}
-    if source.get("features") or (source.get("backbone") and source.get("image_column")):
+    if (
+        source.get("features")
+        or source.get("texts")
+        or (source.get("backbone") and source.get("image_column"))
+    ):
         return source
     if not hasattr(model, "feature_names_in_"):
         raise ValueError(
@@ -72,6 +80,9 @@ def _source(model: HiCEMClassifier, folder: Path) -> Mapping[str, Any]:
 
 
 def _features(model: HiCEMClassifier, examples: Unlabelled, given: dict[str, Any]) -> Any:
+    if examples.texts:
+        places = {name: given[name] for name in ("models", "device")}
+        return TextEncoder((model.source_ or {})["text_model"], **places).transform(examples.texts)
     if examples.images:
         backbone = restore_backbone((model.source_ or {})["backbone"], given["models"])
         if backbone.viewing(whole=True).identity != backbone.identity and any_oblong(examples.images):
@@ -100,7 +111,12 @@ def _from_table(
     options: TableOptions,
     notes: list[str],
 ) -> Array:
-    others = [source.get("target", ""), *(source.get("features") or []), *given["keep"]]
+    others = [
+        source.get("target", ""),
+        source.get("text_column") or "",
+        *(source.get("features") or []),
+        *given["keep"],
+    ]
     # A sub-concept may since have been given the name of a column that was not used.
     others += [name for name in source.get("not_concepts", []) if name not in hierarchy.names]
     # --sheet is the input's, unless there is no other table.

@@ -10,12 +10,14 @@ from pathlib import Path
 
 import click
 
-from .options import FOLDER, show_notes
+from .editing import Opened
+from .labels import note_stale_page, save_with_labels
+from .options import FOLDER
 from .summary import tree_lines
 from ..estimator.classifier import load
 from ..hierarchy import Hierarchy
 from ..inputs.corrections import find_concept
-from ..inputs.source import REVIEW_PAGE
+from ..inputs.source import stored_features
 
 # %% ../../nbs/api/cli/rename.ipynb #9531fdde
 def _renaming(text: str, hierarchy: Hierarchy) -> tuple[str, str]:
@@ -39,7 +41,9 @@ def rename(folder: Path, names: tuple[str, ...]) -> None:
     if len(renamings) < len(names):
         raise ValueError("A concept is given more than one name. Keep one for each.")
     model = model.rename(renamings)
-    model.save(folder)
+    if stored := stored_features(model, folder):
+        save_with_labels(model, folder, Opened(model, *stored).labels())
+    else:
+        model.save(folder)
     click.echo("\n".join(tree_lines(model)))
-    if (folder / REVIEW_PAGE).exists():
-        show_notes(["Run `hicem review` again to see these names on its page."])
+    note_stale_page(folder)

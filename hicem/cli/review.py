@@ -6,10 +6,8 @@
 __all__ = ['review_page', 'review']
 
 # %% ../../nbs/api/cli/review.ipynb #fc33ffc2
-from base64 import b64encode
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from io import BytesIO
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,25 +15,23 @@ import click
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ..backbones.base import Backbone
+from ..backbones.encoder import ImageEncoder
+from ..backbones.registry import restore_backbone
 from .options import FOLDER, check_output_file, show_notes
 from .summary import accuracy_lines, concept_table
 from ..estimator.classifier import HiCEMClassifier, load
+from ..estimator.pictures import regions, shown_rows
+from ..explain.regions import data_address, small_jpeg, spotlight
 from ..inputs.source import REVIEW_PAGE, recorded_levels, training_features, training_images
 from ..support.image_files import open_image
-from ..support.image_levels import Levels
 from ..support.progress import progress
 from ..support.storage import Array, write_text
 
 # %% ../../nbs/api/cli/review.ipynb #c20c9af7
-_SHOWN = 6
-
-
 def _chosen(members: Sequence[int]) -> dict[str, list[int]]:
     "Rows to show by heading, from all of a concept's rows, strongest first."
-    rest = members[_SHOWN:]
-    spread = np.linspace(len(rest) - 1, 0, min(_SHOWN, len(rest)), endpoint=len(rest) <= _SHOWN)
-    others = [rest[round(p)] for p in spread[::-1]]
-    groups = {"Strongest": list(members[:_SHOWN]), "Others, down to the weakest": others}
+    groups = dict(zip(["Strongest", "Others, down to the weakest"], shown_rows(members), strict=True))
     return {heading: rows for heading, rows in groups.items() if rows}
 
 # %% ../../nbs/api/cli/review.ipynb #55a2890d
@@ -47,11 +43,10 @@ def _telling_columns(features: Array, inside: Array, outside: Array, count: int 
     return columns
 
 # %% ../../nbs/api/cli/review.ipynb #6ea504b9
-def _thumbnail(path: Path, levels: Levels | None) -> str:
-    image, encoded = open_image(path, levels), BytesIO()
-    image.thumbnail((192, 192))
-    image.save(encoded, "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{b64encode(encoded.getvalue()).decode()}"
+def _lit(model: HiCEMClassifier, backbone: Backbone, path: Path, features: Array, column: int) -> str:
+    image = open_image(path, backbone.levels)
+    (heat,) = regions(model._fitted(), backbone, image, features[None], [column])
+    return data_address(small_jpeg(spotlight(image, heat, backbone.preprocessing)))
 
 
 def _numbers(model: HiCEMClassifier, features: Array, labels: Array, column: int) -> dict[str, Any]:
@@ -66,7 +61,9 @@ def _numbers(model: HiCEMClassifier, features: Array, labels: Array, column: int
     }
 
 # %% ../../nbs/api/cli/review.ipynb #d2beb33d
-def _concept_views(model: HiCEMClassifier, features: Array | None) -> Iterator[dict[str, Any]]:
+def _concept_views(
+    model: HiCEMClassifier, features: Array | None, among: Collection[int]
+) -> Iterator[dict[str, Any]]:
     hierarchy, figures, labels = model.hierarchy_, concept_table(model), model.training_concepts_.to_numpy()
     classes = (model.source_ or {}).get("classes")
     for column, path in enumerate(hierarchy.paths):
@@ -77,7 +74,8 @@ def _concept_views(model: HiCEMClassifier, features: Array | None) -> Iterator[d
             "column": column,
             "path": path,
             "absent": hierarchy.paths[side.concept] if side and not side.positive else None,
-            "groups": _chosen(members),
+            "groups": _chosen([row for row in members if row in among] if among else members),
+            "other_names": model.suggested_names_.get(path, [])[1:],
             "classes": [(name, count / len(members)) for name, count in commonest],
             "numbers": None if features is None else _numbers(model, features, labels, column),
             "children": hierarchy.below(column),
@@ -99,14 +97,24 @@ def review_page(
     model: HiCEMClassifier,
     title: str,
     images: Sequence[Path] | None = None,  # one per training row
-    features: Array | None = None,  # (training rows, features), for a model without images
+    features: Array | None = None,  # (training rows, features)
+    backbone: Backbone | None = None,  # with images and features, to show each concept's regions
 ) -> str:
-    "The page's HTML. With neither images nor features, it lists each concept's rows by number."
-    source, views = model.source_ or {}, list(_concept_views(model, features))
-    groups = [rows for view in views if not view["children"] for rows in view["groups"].values()]
-    shown = {row: images[row] for rows in groups for row in rows} if images else {}
-    levels, wanted = recorded_levels(model), progress(shown.items(), "thumbnails", unit="image")
-    thumbnails = {row: _thumbnail(path, levels) for row, path in wanted}
+    "The page's HTML. With no examples here or in the model, it lists each concept's rows by number."
+    source, carried = model.source_ or {}, {} if images else model._fitted().pictures
+    views = list(_concept_views(model, features if source.get("features") else None, carried))
+    leaves, levels = [view for view in views if not view["children"]], recorded_levels(model)
+    thumbnails, lit = {row: data_address(jpeg) for row, jpeg in carried.items()}, {}
+    if images:
+        shown = {row for view in leaves for rows in view["groups"].values() for row in rows}
+        for row in progress(shown, "thumbnails", unit="image"):
+            thumbnails[row] = data_address(small_jpeg(open_image(images[row], levels), 192))
+    if images and backbone and features is not None:
+        for view in progress(leaves, "regions", unit="concept"):
+            rows = view["groups"].get("Strongest", [])[:3]
+            lit[view["column"]] = [
+                _lit(model, backbone, images[r], features[r], view["column"]) for r in rows
+            ]
     loader = PackageLoader("hicem", "cli")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters["number"] = _number
@@ -115,7 +123,8 @@ def review_page(
         accuracy=_accuracy(model),
         classes=source.get("classes"),
         table_rows=source.get("rows"),
-        images=images,
+        files=[Path(image).name for image in images or source.get("images") or []],
+        lit=lit,
         thumbnails=thumbnails,
     )
 
@@ -125,13 +134,23 @@ def review_page(
 @click.option("--out", type=click.Path(path_type=Path), help=f"An HTML file.  [default: DIR/{REVIEW_PAGE}]")
 @click.option("--overwrite", is_flag=True, help="Replace that file if it exists.")
 @click.option("--image-folder", type=FOLDER, help="Where the training images are, if they have moved.")
-def review(folder: Path, out: Path | None, overwrite: bool, image_folder: Path | None) -> None:
+@click.option("--regions", is_flag=True, help="Show where each concept is seen, which takes longer.")
+@click.option("--models", type=FOLDER, help="Local backbone weights for that, as DIRECTORY/OWNER/MODEL/.")
+def review(folder: Path, out: Path | None, overwrite: bool, **given: Any) -> None:
     "Write one self-contained page that shows each concept of the model in DIR through its examples."
     model, page = load(folder), out or folder / REVIEW_PAGE
     check_output_file(page, overwrite=overwrite or out is None)
-    images = training_images(model, image_folder) if (model.source_ or {}).get("images") else None
-    features = None if images else training_features(model, folder)
-    if images is None and features is None:
+    source, carries = model.source_ or {}, bool(model._fitted().pictures)
+    at_hand = given["image_folder"] or all(Path(image).is_file() for image in source.get("images") or [])
+    wanted = source.get("images") and (at_hand or given["regions"] or not carries)
+    images = training_images(model, given["image_folder"]) if wanted else None
+    features, backbone = training_features(model, folder), None
+    if given["regions"]:
+        if not images:
+            raise ValueError(f"--regions needs a model of images, which {folder} is not.")
+        backbone = restore_backbone(source["backbone"], given["models"])
+        features = ImageEncoder(backbone).transform(images) if features is None else features
+    if not (images or carries or source.get("texts")) and features is None:
         show_notes([f"{folder} does not hold the training rows, so the page gives only their numbers."])
-    write_text(page, review_page(model, folder.resolve().name, images, features))
+    write_text(page, review_page(model, folder.resolve().name, images, features, backbone))
     click.echo(f"Wrote {page}. Open it in a browser.")

@@ -25,6 +25,10 @@ def held_back_scores(
     names, counts = np.unique(training_classes, return_counts=True)
     # Top-level concepts come first, in the table's order; their paths may be escaped.
     corrections = concepts.set_axis(model.hierarchy_.paths[: concepts.shape[1]], axis=1)
+    if not concepts.shape[1]:  # the classes are the concepts, and correcting those would only give the answer
+        right = {"model": model.predict(features), "majority": names[counts.argmax()]}
+        sizes = {"concepts": len(model.hierarchy_), "rows": len(classes)}
+        return sizes | {name: int((classes == answers).sum()) for name, answers in right.items()}
     swapped = features[lenders(len(features)).numpy()]
     return {
         "concepts": len(model.hierarchy_),  # merging or dropping changes this, and outdates the scores
@@ -54,7 +58,7 @@ def accuracy_lines(scores: Mapping[str, Any] | None) -> list[str]:
     "`held_back_scores` in words."
     if not scores:
         return ["No rows were held back, so accuracy was not measured."]
-    rows = scores["rows"]
+    rows, corrected = scores["rows"], [scores["corrected"]] if "corrected" in scores else []
     trials = scores.get("trials", scores.get("groups", rows))
     low, high = _wilson(scores["model"] / rows, trials)
     interval = f"95% interval {low:.0%} to {high:.0%}" + (
@@ -62,7 +66,7 @@ def accuracy_lines(scores: Mapping[str, Any] | None) -> list[str]:
     )
     return [
         f"Accuracy on {rows:,} held-back rows: {scores['model'] / rows:.1%} ({interval})",
-        f"With the table's concepts given as corrections: {scores['corrected'] / rows:.1%}",
+        *(f"With the table's concepts given as corrections: {right / rows:.1%}" for right in corrected),
         *([_leakage_line(scores)] if "swapped" in scores and rows > 1 else []),
         f"Always answering with the commonest class: {scores['majority'] / rows:.1%}",
         *scores.get("warnings", []),
@@ -85,9 +89,11 @@ def tree_lines(model: HiCEMClassifier) -> list[str]:
     "The tree, with each concept's figures beside it."
     branches = model.hierarchy_.outline().values()
     width = max(map(len, [*branches, "concept"]))
-    lines = [f"{'concept':<{width}}  support  share  stability"]
+    others = {path: ", ".join(names[1:4]) for path, names in model.suggested_names_.items()}
+    lines = [f"{'concept':<{width}}  support  share  stability" + "  or perhaps" * any(others.values())]
     for branch, row in zip(branches, concept_table(model).itertuples(), strict=True):
         share = "" if np.isnan(row.share) else f"{row.share:.0%}"
         stability = "" if np.isnan(row.stability) else f"{row.stability:.2f}"
-        lines.append(f"{branch:<{width}}  {row.support:>7,}  {share:>5}  {stability:>9}".rstrip())
+        figures = f"{row.support:>7,}  {share:>5}  {stability:>9}"
+        lines.append(f"{branch:<{width}}  {figures}  {others.get(row.Index, '')}".rstrip())
     return lines

@@ -4,11 +4,11 @@
 
 # %% auto #0
 __all__ = ['untensored', 'check_finite', 'check_labelled', 'read_training', 'read_features', 'read_labels', 'one_row',
-           'read_groups', 'read_interventions', 'read_concepts']
+           'read_groups', 'read_interventions', 'classes_as_concepts', 'settle_labels', 'read_rows', 'read_concepts']
 
 # %% ../../nbs/api/estimator/arguments.ipynb #8af3a1ca
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from numbers import Real
 from typing import Any
 
@@ -19,6 +19,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from ..hierarchy import Hierarchy
+from ..inputs.corrections import settle_categories
 from ..models.interventions import InterventionRules
 from ..support.storage import Array
 
@@ -150,11 +151,37 @@ def read_interventions(values: Any, hierarchy: Hierarchy, role: str, X: Any, n_r
     return flags
 
 # %% ../../nbs/api/estimator/arguments.ipynb #5b982079
+def classes_as_concepts(classes: Array, targets: Array) -> tuple[Hierarchy, Array]:
+    "A concept for each class, and their (examples, concepts) labels."
+    names = (str(label) if str(label).strip() else repr(str(label)) for label in classes.tolist())
+    return Hierarchy(names), (targets[:, None] == np.arange(len(classes))).astype(np.float32)
+
+
+def settle_labels(labels: Array, exclusive: Mapping[str, list[int]], hierarchy: Hierarchy) -> Array:
+    "Training `labels` in which a present concept makes the rest of its `exclusive` group absent."
+    for name, group in exclusive.items():
+        for row in np.flatnonzero((labels[:, group] == 1).sum(1) > 1)[:1]:
+            raise ValueError(f"Row {row} has several concepts of the exclusive group {name!r}. Keep one.")
+    return settle_categories(labels, [*exclusive.values()], hierarchy)
+
+
+def read_rows(rows: Any, n_rows: int) -> list[int]:
+    "Positions in the training data, from one position, several, or a boolean for each row."
+    values = np.atleast_1d(untensored(list(rows) if isinstance(rows, Set) else rows))
+    if values.dtype == bool and values.shape == (n_rows,):
+        values = np.flatnonzero(values)
+    for row in (positions := values.tolist()):
+        if type(row) is not int or not 0 <= row < n_rows:
+            raise ValueError(f"There is no training row {row!r}. Give positions from 0 to {n_rows - 1}.")
+    return list(positions)
+
+
 def read_concepts(concepts: Any, hierarchy: Hierarchy | None, X: Any, n_rows: int) -> tuple[Hierarchy, Array]:
     "The provided concepts, and their (examples, concepts) training labels."
     if concepts is None:
         raise ValueError(
-            "Pass the concept labels, as in fit(X, y, concepts=C); in a Pipeline, as <step name>__concepts=C."
+            "Pass the labels of the hierarchy's concepts, as in fit(X, y, concepts=C); in a Pipeline, as "
+            "<step name>__concepts=C."
         )
     table = _table(concepts, "concepts", X, n_rows)
     if hierarchy is None:

@@ -7,6 +7,7 @@ __all__ = ['HiCEMClassifier', 'load']
 
 # %% ../../nbs/api/estimator/classifier.ipynb #059bebd6
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -15,45 +16,49 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
 
 from ..backbones.base import Backbone, ImageTextBackbone
 from . import tree
 from hicem.estimator.arguments import (
+    classes_as_concepts,
     one_row,
     read_concepts,
     read_features,
     read_groups,
     read_labels,
     read_training,
+    settle_labels,
 )
+from .editing import Editing
+from .fine import predicted_labels, training_labels
 from .learning import fit_state, refit_state
 from .names import suggested_names
 from .outliers import warn_of_outliers
+from .pictures import with_pictures, with_regions
 from .saving import restore_model, store_model
-from .settings import check_settings
-from .state import State
+from .settings import check_settings, exclusive_columns
 from ..explain.curves import correction_curves
 from ..explain.explanation import Explanation, explain_example
 from ..hierarchy import Hierarchy
+from ..inputs.source import recorded_levels
 from ..support.storage import Array
 from ..training import Examples
 
 # %% ../../nbs/api/estimator/classifier.ipynb #33c2271e
-class HiCEMClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class HiCEMClassifier(Editing, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Fits a CEM, splits its concepts into sub-concepts that nobody labelled, and fits a HiCEM on the tree.
 
     The default `method`, "clustering", clusters the input features. It is ours, as is "sae", and is not
     the paper's Concept Splitting, which works on the CEM's embeddings: for that, give "paper-sae" or
     "paper-clustering". `method` also takes a scikit-learn clusterer, a splitter or a registered name.
 
+    >>> HiCEMClassifier(random_state=0).fit(X, y).predict_fine(X)
     >>> model = HiCEMClassifier(random_state=0).fit(X, y, concepts=C)
     >>> model.predict(X, interventions={"fruit/1": True})
     """
 
     classes_: Array
     source_: dict[str, Any] | None  # JSON about where the features came from; it is saved with the model
-    _state: State
 
     def __init__(
         self,
@@ -62,7 +67,9 @@ class HiCEMClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         depth: int = 1,  # how many levels of sub-concepts to look for
         sides: str = "positive",  # "both" also splits each provided concept's absence
         method: Any = "clustering",  # how to split: a name, a clusterer or a splitter
-        max_children: int = 10,  # on one side of a concept; a clusterer sets its own number
+        max_children: int | None = None,  # on one side of a concept; by default, as many as the data bear
+        n_children: int | Mapping[Any, int] | None = None,  # for each top-level concept, or `{"Apple": 5}`
+        exclusive: Mapping[str, Sequence[str]] | None = None,  # such as `{"colour": ["red", "green"]}`
         embedding_size: int = 16,  # at most 4,096
         concept_loss_weight: float = 10.0,
         max_epochs: int = 100,  # for each network
@@ -73,6 +80,7 @@ class HiCEMClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> None:
         self.hierarchy, self.depth, self.sides = hierarchy, depth, sides
         self.method, self.max_children = method, max_children
+        self.n_children, self.exclusive = n_children, exclusive
         self.embedding_size, self.concept_loss_weight = embedding_size, concept_loss_weight
         self.max_epochs, self.learning_rate = max_epochs, learning_rate
         self.validation_fraction, self.device, self.random_state = validation_fraction, device, random_state
@@ -82,17 +90,24 @@ class HiCEMClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         X: Any,  # (examples, features): an array, tensor or DataFrame
         y: Any,  # (examples,) class labels, such as integers or strings
         *,
-        concepts: Any = None,  # required; (examples, concepts) of 1, 0, and NaN for unknown
+        concepts: Any = None,  # (examples, concepts) of 1, 0, and NaN for unknown; by default, the classes
         groups: Any = None,  # (examples,) such as the person in each photograph; validation keeps each whole
     ) -> Self:
-        "Learn from features, class labels and concept labels."
+        "Learn from features, class labels and any concept labels."
         check_settings(settings := self.get_params(deep=False))
         self.__dict__.pop("_state", None)
         features, self.classes_, targets = read_training(self, X, y)
-        hierarchy, labels = read_concepts(concepts, self.hierarchy, X, len(targets))
+        if by_class := concepts is None and self.hierarchy is None and not self.exclusive:
+            hierarchy, labels = classes_as_concepts(self.classes_, targets)
+            exclusive = {"class": [*hierarchy.levels[0]]}
+        else:
+            hierarchy, labels = read_concepts(concepts, self.hierarchy, X, len(targets))
+            exclusive = exclusive_columns(self.exclusive, hierarchy)
+            labels = settle_labels(labels, exclusive, hierarchy)
         groups = read_groups(groups, X, len(targets))
         warn_of_outliers(features, getattr(self, "feature_names_in_", None))
-        self._state, self.source_ = fit_state(settings, features, targets, hierarchy, labels, groups), None
+        state = fit_state(settings, features, targets, hierarchy, labels, groups)
+        self._state, self.source_ = replace(state, exclusive=exclusive, by_class=by_class), None
         return self
 
     def refit(self, X: Any, y: Any) -> Self:
@@ -119,17 +134,29 @@ class HiCEMClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(probs, index, list(self.hierarchy_.paths))
 
+    def predict_fine(self, X: Any, *, interventions: Any = None) -> pd.DataFrame:
+        "The path of the likeliest leaf, for each top-level concept or exclusive group, such as 'class'."
+        labels = predicted_labels(self._fitted(), read_features(self, X), X, interventions)
+        return labels.set_axis(X.index) if isinstance(X, pd.DataFrame) else labels
+
     def explain(
         self,
         x: Any,  # one example's features
         *,
         interventions: Any = None,  # as for `predict`
         label: Any = None,  # the class to explain; by default, the predicted one
+        image: Any = None,  # the example's picture, to show where each concept is seen
+        encoder: Any = None,  # the `ImageEncoder` that made `x`, unless the model records its backbone
     ) -> Explanation:
         "The concept tree for one example, each concept's part in the logit, and what to check next."
         state, features = self._fitted(), read_features(self, one_row(x))
         scaled, given = state.scaling(features), state.interventions(interventions, x, 1)
-        return explain_example(state.trained_network(), scaled, given, self.classes_.tolist(), label)
+        found = explain_example(state.trained_network(), scaled, given, self.classes_.tolist(), label)
+        return (
+            found
+            if image is None
+            else with_regions(found, state, features, image, encoder, self.source_ or {})
+        )
 
     def intervention_curves(
         self,
@@ -162,6 +189,11 @@ class HiCEMClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return pd.DataFrame(self._fitted().tree.labels, columns=list(self.hierarchy_.paths), copy=True)
 
     @property
+    def fine_labels_(self) -> pd.DataFrame:
+        "As `predict_fine`, but the training rows' own labels: those that were found, with your edits."
+        return training_labels(self._fitted())
+
+    @property
     def validation_accuracy_(self) -> pd.Series:
         "On the rows that chose the weights: of the commonest class, the plain CEM, and this model."
         return pd.Series(self._fitted().accuracies, ["commonest class", "CEM", "HiCEM"], copy=True)
@@ -179,31 +211,21 @@ class HiCEMClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         "A word for each sub-concept that still has a number, ready for `rename`."
         return suggested_names(self._fitted(), image_embeddings, vocabulary, clip, self.device)
 
-    def rename(self, names: Mapping[str, str]) -> Self:
-        "Give the concept at each path a new name, as in `{'fruit/1': 'apple'}`."
-        self._state = self._fitted().renamed(tree.rename(self._state.tree, names))
-        return self
-
-    def merge(self, paths: Sequence[str], name: str | None = None) -> Self:
-        "Join sibling sub-concepts into one, called `name` or after the first in the tree. Then `refit`."
-        self._state = self._fitted().reshaped(tree.merge(self._state.tree, paths, name))
-        return self
-
-    def drop(self, paths: str | Sequence[str]) -> Self:
-        "Remove concepts, with everything below them. Then `refit`."
-        self._state = self._fitted().reshaped(tree.drop(self._state.tree, paths))
-        return self
-
-    def save(self, folder: str | PathLike[str], *, backbone: str | Backbone | None = None) -> None:
-        "Store the model in `folder`, with a record of the `backbone` that made its features."
+    def save(
+        self,
+        folder: str | PathLike[str],
+        *,
+        backbone: str | Backbone | None = None,  # that made the features; it is recorded
+        pictures: Any = None,  # an image for each training row; small copies of the prototypes are kept
+    ) -> None:
+        "Store the model in `folder`."
+        if pictures is not None:
+            levels = backbone.levels if isinstance(backbone, Backbone) else recorded_levels(self)
+            self._state = with_pictures(self._fitted(), pictures, levels)
         store_model(self, self._fitted(), Path(folder), backbone)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)
-
-    def _fitted(self) -> State:
-        check_is_fitted(self)
-        return self._state
 
 # %% ../../nbs/api/estimator/classifier.ipynb #49b24134
 def load(folder: str | PathLike[str], *, backbone: str | Backbone | None = None) -> HiCEMClassifier:

@@ -184,7 +184,7 @@ def grow_tree(trainer: Trainer, cem: CEM, labels: Array, depth: int, **splitting
     splitting |= {"random_state": trainer.seed, "device": str(pick_device(trainer.device))}
     for level in range(depth):
         if level:
-            cem = trainer.fit(CEM, tree.hierarchy, tree.labels)
+            cem, splitting["counts"] = trainer.fit(CEM, tree.hierarchy, tree.labels), None
         if splitting.get("method") == "paper-clustering":
             second = replace(trainer, seed=trainer.seed + 1)
             splitting["second_cem"] = second.fit(CEM, tree.hierarchy, tree.labels)

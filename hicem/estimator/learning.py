@@ -15,7 +15,7 @@ import torch
 from sklearn.utils import check_random_state
 
 from .fitting import Trainer, fit_hicem, fit_scaling, grow_tree, hold_out, training_settings
-from .settings import check_settings
+from .settings import check_settings, counts_by_column
 from .state import State, frozen_network, row_keys
 from ..hierarchy import Hierarchy
 from ..models.flat import CEM
@@ -48,13 +48,13 @@ def fit_state(
     groups: Array | None = None,  # (examples,) integers
 ) -> State:
     "Everything that `fit` learns."
-    scaling = fit_scaling(features)
+    scaling, counts = fit_scaling(features), counts_by_column(settings.get("n_children"), hierarchy)
     seed = int(check_random_state(settings["random_state"]).randint(2**31 - 1))
     trainer = _trainer(settings, scaling(features).float(), targets, seed, groups)
     cem = trainer.fit(CEM, hierarchy, labels)
     depth = settings["depth"] if settings["hierarchy"] is None else 0
     splitting = {name: settings[name] for name in ("sides", "method", "max_children")}
-    tree = grow_tree(trainer, cem, labels, depth, **splitting)
+    tree = grow_tree(trainer, cem, labels, depth, unscaled=features, counts=counts, **splitting)
     accuracies = np.array([trainer.commonest_share(), trainer.accuracy(cem), np.nan])
     state = State(scaling, tree, None, targets, row_keys(trainer.features), seed, accuracies, groups)
     return _with_network(state, trainer)
@@ -67,4 +67,6 @@ def refit_state(settings: Mapping[str, Any], state: State, features: Array, targ
         raise ValueError(f"refit needs the {len(state.targets)} rows that fit was given, not {len(targets)}.")
     scaled = state.scaling(features).float()
     state.check_training_rows(scaled, targets == state.targets)
-    return _with_network(state, _trainer(settings, scaled, state.targets, state.seed, state.groups))
+    trainer = _trainer(settings, scaled, state.targets, state.seed, state.groups)
+    held_out = trainer.held_out & torch.from_numpy(~state.answer_levels().any(1))  # answers are learned
+    return _with_network(state, replace(trainer, held_out=held_out))

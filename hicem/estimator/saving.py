@@ -7,7 +7,9 @@ __all__ = ['write_folder', 'read_folder', 'store_model', 'restore_model']
 
 # %% ../../nbs/api/estimator/saving.ipynb #3c1c2b54
 import json
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +87,20 @@ def _record(model: Any) -> dict[str, Any] | None:
     return upgraded_record(record) if isinstance(record, dict) else None
 
 
+def _with_images(source: Any, convert: Callable[[str], str]) -> Any:
+    return source | {"images": [*map(convert, source["images"])]}
+
+
+def _lists_files(source: Mapping[str, Any] | None) -> bool:
+    images = (source or {}).get("images")
+    return isinstance(images, list) and all(isinstance(name, str) and os.path.isabs(name) for name in images)
+
+
+def _from_folder(folder: Path, image: str) -> str:
+    on_one_drive = Path(image).drive == folder.drive
+    return Path(os.path.relpath(image, folder)).as_posix() if on_one_drive else image
+
+
 def store_model(model: Any, state: State, folder: Path, given: str | Backbone | None) -> None:
     "Write a `HiCEMClassifier` and its `state` to `folder`."
     description, arrays = state_to_stored(state)
@@ -100,6 +116,9 @@ def store_model(model: Any, state: State, folder: Path, given: str | Backbone | 
         "feature_names": list(getattr(model, "feature_names_in_", [])),
         "source": model.source_,
     }
+    if _lists_files(model.source_):
+        source = _with_images(model.source_, partial(_from_folder, folder.resolve()))
+        description |= {"source": source, "images_start_here": True}
     write_folder(folder, description, arrays)
 
 # %% ../../nbs/api/estimator/saving.ipynb #cdfc60be
@@ -109,6 +128,9 @@ def restore_model(model: Any, folder: Path, given: str | Backbone | None) -> Sta
     model.set_params(**settings_from_json(description["settings"]))
     model.classes_ = np.array(description["classes"], description["classes_dtype"])
     model.n_features_in_, model.source_ = len(arrays["scaling.mean"]), description["source"]
+    if description.get("images_start_here"):
+        start = folder.resolve()
+        model.source_ = _with_images(model.source_, lambda image: os.path.normpath(start / image))
     if description["feature_names"]:
         model.feature_names_in_ = np.array(description["feature_names"], object)
     if record := _record(model):

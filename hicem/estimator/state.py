@@ -6,8 +6,8 @@
 __all__ = ['frozen_network', 'row_keys', 'State', 'state_to_stored', 'state_from_stored']
 
 # %% ../../nbs/api/estimator/state.ipynb #2eed12de
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from .arguments import read_interventions
 from .fitting import Scaling
 from .tree import LabelledTree
 from ..hierarchy import Hierarchy, hierarchy_from_json, hierarchy_to_json
+from ..inputs.corrections import settle_categories
 from ..models.base import Prediction
 from ..models.hicem import HiCEM
 from ..models.obedient import ObedientHiCEM
@@ -47,22 +48,34 @@ class State:
 
     scaling: Scaling
     tree: LabelledTree
-    network: HiCEM | None  # None from a merge or drop until the refit
+    network: HiCEM | None  # None from an edit until the refit
     targets: Array  # (training examples,) class indices
     keys: Array  # (training examples,) from `row_keys`
     seed: int
     accuracies: Array  # held out: of the commonest class, the CEM and the HiCEM
     groups: Array | None = None  # (training examples,) integers; rows that share one are held out together
+    exclusive: Mapping[str, Sequence[int]] = field(default_factory=dict)  # groups of top-level columns
+    by_class: bool = False  # whether the top-level concepts are the classes, in their order
+    answered: Array | None = None  # as `answer_levels`
+    suggestions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # names by path, best first
+    pictures: Mapping[int, bytes] = field(default_factory=dict)  # small JPEGs, by training row
+
+    def answer_levels(self) -> Array:
+        "(training examples, top-level concepts): down to which level a person gave the label; 0 if not."
+        shape = len(self.targets), self.tree.hierarchy.n_top
+        return np.zeros(shape, np.int8) if self.answered is None else self.answered
 
     def trained_network(self) -> HiCEM:
         "The network, provided that it fits the tree."
         if self.network is None:
-            raise ValueError("Concepts were merged or dropped. Call refit(X, y) on the training data first.")
+            raise ValueError("The concepts were edited. Call refit(X, y) on the training data first.")
         return self.network
 
     def interventions(self, values: Any, X: Any, n_rows: int, role: str = "interventions") -> Tensor:
         "A user's `values` as an (examples, concepts) matrix that contradicts nothing."
         flags = read_interventions({} if values is None else values, self.tree.hierarchy, role, X, n_rows)
+        if values is not None:
+            flags = settle_categories(flags, [*self.exclusive.values()], self.tree.hierarchy)
         self.trained_network().rules.check(checked := torch.from_numpy(flags).double())
         return checked
 
@@ -75,31 +88,52 @@ class State:
     def renamed(self, tree: LabelledTree) -> "State":
         "With a tree that differs only in its names."
         network = self.network and frozen_network(tree.hierarchy, self.network.state_dict())
-        return replace(self, tree=tree, network=network)
+        paths = dict(zip(self.tree.hierarchy.paths, tree.hierarchy.paths, strict=True))
+        suggestions = {paths[path]: names for path, names in self.suggestions.items()}
+        return replace(self, tree=tree, network=network, suggestions=suggestions)
 
     def reshaped(self, tree: LabelledTree) -> "State":
         "With a tree that the network no longer fits."
-        return self if tree.hierarchy == self.tree.hierarchy else replace(self, tree=tree, network=None)
+        old, new = self.tree.hierarchy, tree.hierarchy
+        if new == old and np.array_equal(tree.labels, self.tree.labels, equal_nan=True):
+            return self
+        kept = [old.index(path) for path in new.paths[: new.n_top]]
+        groups = {name: [kept.index(c) for c in group if c in kept] for name, group in self.exclusive.items()}
+        return replace(
+            self,
+            tree=tree,
+            network=None,
+            exclusive={name: group for name, group in groups.items() if group},
+            by_class=self.by_class and len(kept) == old.n_top,
+            answered=self.answer_levels()[:, kept],
+            suggestions={path: names for path, names in self.suggestions.items() if path in new.paths},
+        )
 
     def check_training_rows(self, features: Tensor, same_label: Array) -> None:
         "Raise an error unless these are the scaled training features, in order."
         differs = ~same_label | (np.abs(row_keys(features) - self.keys) > 0.05 * self.scaling.gain)
         if differs.any():
             raise ValueError(
-                f"Row {differs.argmax()} is not the one that fit was given. refit needs the same X and y, "
+                f"Row {differs.argmax()} is not the one that fit was given. Give the same X and y, "
                 "in the same order; for other data, call fit."
             )
 
 # %% ../../nbs/api/estimator/state.ipynb #757ed54b
+_DESCRIBED = "seed", "exclusive", "by_class", "suggestions"
+
+
 def state_to_stored(state: State) -> tuple[dict[str, Any], dict[str, Array]]:
     "A JSON description, and arrays."
-    weights = state.trained_network().state_dict()
+    weights = state.network.state_dict() if state.network else {}
     arrays = {f"network.{name}": tensor.float().numpy() for name, tensor in weights.items()}
     arrays |= {f"scaling.{name}": array for name, array in state.scaling._asdict().items()}
     arrays |= {name: getattr(state.tree, name) for name in ("labels", "activations", "stability")}
     arrays |= {"targets": state.targets, "keys": state.keys, "accuracies": state.accuracies}
     arrays |= {} if state.groups is None else {"groups": state.groups}
-    return {"hierarchy": hierarchy_to_json(state.tree.hierarchy), "seed": state.seed}, arrays
+    arrays |= {} if state.answered is None else {"answered": state.answered}
+    arrays |= {f"picture.{row}": np.frombuffer(data, np.uint8) for row, data in state.pictures.items()}
+    description = {name: getattr(state, name) for name in _DESCRIBED}
+    return {"hierarchy": hierarchy_to_json(state.tree.hierarchy), **description}, arrays
 
 
 def state_from_stored(description: Mapping[str, Any], arrays: Mapping[str, Array]) -> State:
@@ -108,5 +142,8 @@ def state_from_stored(description: Mapping[str, Any], arrays: Mapping[str, Array
     weights = {n.removeprefix(prefix): torch.tensor(a) for n, a in arrays.items() if n.startswith(prefix)}
     scaling = Scaling(*(arrays[f"scaling.{name}"] for name in Scaling._fields))
     tree = LabelledTree(hierarchy, arrays["labels"], arrays["activations"], arrays["stability"])
-    training = {name: arrays[name] for name in ("targets", "keys", "accuracies", "groups") if name in arrays}
-    return State(scaling, tree, frozen_network(hierarchy, weights), seed=description["seed"], **training)
+    rest = {n: arrays[n] for n in ("targets", "keys", "accuracies", "groups", "answered") if n in arrays}
+    described = {name: description[name] for name in _DESCRIBED if name in description}
+    pictures = {int(n.partition(".")[2]): a.tobytes() for n, a in arrays.items() if n.startswith("picture.")}
+    network = frozen_network(hierarchy, weights) if weights else None
+    return State(scaling, tree, network, pictures=pictures, **rest, **described)

@@ -6,8 +6,8 @@
 __all__ = ['Explanation', 'explain_example']
 
 # %% ../../nbs/api/explain/explanation.ipynb #209df090
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -16,7 +16,9 @@ from torch import Tensor
 
 from .checking import check_values
 from .contributions import contributions, settled_values, used_probs
+from .regions import data_address
 from ..models.hicem import HiCEM
+from ..support.storage import Array
 
 # %% ../../nbs/api/explain/explanation.ipynb #f9b25b07
 _HEADER = ("concept", "probability", "contribution", "total")
@@ -33,6 +35,8 @@ class Explanation:
     concepts: pd.DataFrame
     check_next: str | None  # the path most worth checking; None once everything is settled
     _lines: tuple[str, ...]
+    regions: Mapping[str, Array] = field(default_factory=dict)  # heat maps by path, if an image was given
+    _pictures: tuple[bytes, ...] = ()
 
     def __repr__(self) -> str:
         title, rows, advice = _wording(self)
@@ -46,7 +50,9 @@ class Explanation:
         bars = [*(50 * totals / (totals.abs().max() or 1)).round(1), 0, 0]
         templates = Environment(loader=PackageLoader("hicem.explain"), autoescape=True)
         page = templates.get_template("explanation.html")
-        return page.render(title=title, header=_HEADER, rows=zip(rows, bars, strict=True), advice=advice)
+        pictures = zip(self.regions, map(data_address, self._pictures), strict=True)
+        table = {"header": _HEADER, "rows": zip(rows, bars, strict=True)}
+        return page.render(table, title=title, advice=advice, pictures=pictures)
 
 # %% ../../nbs/api/explain/explanation.ipynb #7470cb3a
 def _wording(explanation: Explanation) -> tuple[str, list[tuple[str, ...]], str]:

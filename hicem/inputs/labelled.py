@@ -6,6 +6,7 @@
 __all__ = ['Labelled', 'read_labelled']
 
 # %% ../../nbs/api/inputs/labelled.ipynb #9a44bb57
+import os
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -21,12 +22,12 @@ from .problems import describe_rows
 from .roles import Roles, assign_roles, is_categorical
 from .splits import read_group_column, read_split, split_by_folders
 from .tables import Table, TableOptions, fold, read_table
-from .values import parse_flag, read_classes, read_image_paths
+from .values import parse_flag, read_classes, read_image_paths, with_a_text
 from ..support.storage import Array
 
 # %% ../../nbs/api/inputs/labelled.ipynb #3f486f44
 class Labelled(NamedTuple):
-    "The examples in a table: either `images` or `features` is given."
+    "The examples in a table: one of `images`, `features` and `texts` is given."
 
     roles: Roles
     rows: Sequence[int]  # as a spreadsheet numbers them
@@ -40,6 +41,8 @@ class Labelled(NamedTuple):
     categories: Sequence[Sequence[int]] = ()  # the columns of `concepts` that exclude each other
     codes: Codes = Codes()
     others: Mapping[str, Sequence[str]] = {}  # the cells of the columns that are no concepts
+    texts: Sequence[str] | None = None
+    image_names: Sequence[str] | None = None  # each path, from the folder that they all start in
 
 # %% ../../nbs/api/inputs/labelled.ipynb #986de753
 _MAYBE_UNKNOWN = ("none", "-", "--", "missing", "unlabelled", "unlabeled")
@@ -102,9 +105,15 @@ def _read_concepts(
             table.problems.add(f"two columns give the concept {name!r}", "Rename one, or --ignore it.")
         categories += [list(range(len(concepts), len(concepts) + len(own)))] if len(own) > 1 else []
         concepts |= own
-    return pd.DataFrame(concepts), categories
+    return pd.DataFrame(concepts, range(len(table.rows))), categories
 
 # %% ../../nbs/api/inputs/labelled.ipynb #b22db9e2
+def _image_names(images: Sequence[Path], folder: Path) -> list[str]:
+    if not all(image.is_relative_to(folder) for image in images):
+        folder = Path(os.path.commonpath([image.parent for image in images]))
+    return [image.relative_to(folder).as_posix() for image in images]
+
+
 def _read_images(table: Table, column: str, folder: Path | None, skip: bool) -> tuple[Table, list[Path]]:
     paths, first_rows = read_image_paths(table, column, folder, skip_unreadable=skip), dict[Path, int]()
     for row, path in zip(table.rows, paths, strict=True):
@@ -153,6 +162,8 @@ def read_labelled(
     roles = assign_roles(table, request, codes, image_folder, expect_split=bool(test_values))
     if roles.image:
         table, images = _read_images(table, roles.image, image_folder, skip_unreadable)
+    if roles.text:
+        table = with_a_text(table, roles.text)
     _check_classes(table, roles.target)
     classes = read_classes(table, roles.target, exact=exact_classes)
     concepts, categories = _read_concepts(table, roles.concepts, codes)
@@ -162,6 +173,7 @@ def read_labelled(
     table.problems.raise_any()
     notes = table.notes + ([] if features is None else outlier_notes(table, roles.features, features))
     others = {name: cells for name, cells in table.columns.items() if name not in roles.concepts}
-    return Labelled(
-        roles, table.rows, classes, concepts, images, features, notes, held, groups, categories, codes, others
-    )
+    texts = table.columns[roles.text] if roles.text else None
+    names = _image_names(images, (image_folder or path.parent).resolve()) if images else None
+    read = roles, table.rows, classes, concepts, images, features, notes, held, groups, categories
+    return Labelled(*read, codes, others, texts, names)

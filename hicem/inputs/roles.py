@@ -33,6 +33,7 @@ class Roles(NamedTuple):
     ignored: Sequence[str] = ()
     group: str | None = None  # never detected
     split: str | None = None  # in a request, "" declines the table's own split
+    text: str | None = None  # never detected
 
 # %% ../../nbs/api/inputs/roles.ipynb #323bc4dc
 def _mostly(cells: Sequence[str], fits: Callable[[str], object]) -> bool:
@@ -98,16 +99,20 @@ def _requested(table: Table, request: Roles) -> Roles:
         raise ValueError(f"In {table.path}, {table.no_such_column(request.target)}. Check --target.")
     if request.image and request.features:
         raise ValueError("A model reads images or numbers. Give --image-column or --feature, not both.")
+    if request.text and (request.image or request.features):
+        raise ValueError(
+            "A model that reads text reads nothing else. Leave out --image-column and --feature."
+        )
     taken = {target}
     images = _named(table, [request.image] if request.image else [], "--image-column", taken)
-    group, split = (
+    group, split, text = (
         next(iter(_named(table, [name] if name else [], option, taken)), None)
-        for name, option in ((request.group, "--group"), (request.split, "--split"))
+        for name, option in ((request.group, "--group"), (request.split, "--split"), (request.text, "--text"))
     )
     ignored = _named(table, request.ignored, "--ignore", taken)
     concepts = _named(table, request.concepts, "--concept", taken)
     features = _named(table, request.features, "--feature", taken)
-    return Roles(target, images[0] if images else None, concepts, features, ignored, group, split)
+    return Roles(target, images[0] if images else None, concepts, features, ignored, group, split, text)
 
 # %% ../../nbs/api/inputs/roles.ipynb #f6d3a1ec
 def _odd_keys(cells: Sequence[str]) -> Counter[str]:
@@ -224,7 +229,9 @@ def _numbers_or_ids(table: Table, free: _Columns, folder: Path | None) -> tuple[
     for name in likely:
         table.notes.append(f"{name!r} seems to name images. To learn from them, give --image-column {name}.")
     if not features:
-        remedy = "Add a column of image paths or columns of numbers, or give --image-column or --feature."
+        remedy = (
+            "Add a column of image paths or columns of numbers, or give --image-column, --text or --feature."
+        )
         table.problems.add("no column holds image paths or numeric features", remedy)
     return None, features
 
@@ -238,22 +245,23 @@ def assign_roles(
     expect_split: bool = False,  # the user has said which of its values to hold back
 ) -> Roles:
     "The role of every column."
-    target, image, concepts, features, ignored, group, split = _requested(table, request)
-    taken = {target, image, group, split, *concepts, *features, *ignored}
+    target, image, concepts, features, ignored, group, split, text = _requested(table, request)
+    taken = {target, image, text, group, split, *concepts, *features, *ignored}
     free = {name: cells for name, cells in table.columns.items() if name not in taken}
     if request.split is None:
         split = split_column(table, free, expected=expect_split)
     free = {name: cells for name, cells in free.items() if name != split and not split_evidence(name, cells)}
-    if detect_input := not request.image and not request.features:
+    if detect_input := not (request.image or request.features or request.text):
         image = _images_at_hand(table, free, image_folder)
     if not request.concepts:
-        concepts = _concept_columns(table, free, target, codes or Codes(), has_images=bool(image))
+        concepts = _concept_columns(table, free, target, codes or Codes(), has_images=bool(image or text))
         if not concepts:
-            remedy = "Add a column of yes and no for each concept, or name one with --concept."
-            table.problems.add("no column holds a concept", remedy)
+            table.notes.append("No column holds a concept, so the classes are split; --concept names one.")
     if detect_input and not image:
         image, features = _numbers_or_ids(
             table, {c: free[c] for c in free if c not in concepts}, image_folder
         )
-    used = {target, image, group, split, *concepts, *features}
-    return Roles(target, image, concepts, features, [c for c in table.columns if c not in used], group, split)
+    used = {target, image, text, group, split, *concepts, *features}
+    return Roles(
+        target, image, concepts, features, [c for c in table.columns if c not in used], group, split, text
+    )

@@ -17,18 +17,19 @@ from .numbers import outlier_notes, read_numbers
 from .problems import Problems
 from .roles import image_column
 from .tables import Table, TableOptions, read_table
-from .values import read_image_paths
+from .values import read_image_paths, with_a_text
 from ..support.storage import Array
 
 # %% ../../nbs/api/inputs/unlabelled.ipynb #c60919da
 class Unlabelled(NamedTuple):
-    "Examples without classes: either `images` or `features` is given."
+    "Examples without classes: one of `images`, `features` and `texts` is given."
 
     keys: dict[str, Sequence[str]]  # the columns that tell them apart: "row", "image" or both
     images: list[Path] | None
     features: Array | None
     table: Table | None = None
     notes: Sequence[str] = ()  # what was assumed or left out
+    texts: Sequence[str] | None = None
 
 
 def _from_files(path: Path, skip: bool) -> Unlabelled:
@@ -50,6 +51,17 @@ def _from_numbers(table: Table, names: Sequence[str], decimal: str | None) -> Un
     table.problems.raise_any()
     notes = table.notes + outlier_notes(table, columns, features)
     return Unlabelled({"row": list(map(str, table.rows))}, None, features, table, notes)
+
+
+def _from_texts(path: Path, name: str, options: TableOptions) -> Unlabelled:
+    if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
+        raise ValueError(f"This model reads text. Give a table with the column {name!r}.")
+    if (column := (table := read_table(path, [name], options)).find(name)) is None:
+        raise ValueError(f"In {path}, {table.no_such_column(name)}. Put that name above the texts.")
+    table.problems.raise_any()
+    table = with_a_text(table, column)
+    keys = {"row": list(map(str, table.rows)), column: table.columns[column]}
+    return Unlabelled(keys, None, None, table, table.notes, table.columns[column])
 
 
 def _from_paths(table: Table, usual: str, chosen: str | None, folder: Path | None, skip: bool) -> Unlabelled:
@@ -74,6 +86,8 @@ def read_unlabelled(
 ) -> Unlabelled:
     "The examples at `path`, or one `ValueError` that lists all that is wrong with them."
     options, features = options or TableOptions(), source.get("features")
+    if source.get("text_column"):
+        return _from_texts(path, source["text_column"], options)
     if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
         if features:
             raise ValueError(f"This model reads numbers. Give a table with columns like {features[0]!r}.")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MIN_SUPPORT', 'MIN_MEMBERS', 'MAX_MEMBERS', 'MAX_CONTROLS', 'COMPONENTS', 'MIN_LUMPINESS', 'MIN_SPECIFICITY',
            'SLOW_MODE', 'SILHOUETTE_SLACK', 'PROMISING_SILHOUETTE', 'CLEAR_SILHOUETTE', 'DECISIVE_SHARE', 'Selection',
-           'select_sub_concepts']
+           'plainly_overlapping', 'select_sub_concepts']
 
 # %% ../../nbs/api/splitting/selection.ipynb #2678d2b1
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from . import partitions
 from .contrast import Contrast, contrast, contrastive_axes, group_means, specificity
-from .overlaps import find_overlaps
+from .overlaps import MIN_EXAMPLES, find_overlaps
 from .partitions import discriminate, neighbours, on_sphere, spectrum, straighten
 from .sae import BatchTopKSAE
 from ..support.storage import Array
@@ -191,6 +191,23 @@ def _activations(points: Array, groups: Array) -> Array:
     return np.asarray(np.eye(len(centres))[groups] * ((1 + cosines[:, None]) / 2).clip(1e-6, 1))
 
 # %% ../../nbs/api/splitting/selection.ipynb #bcfc052d
+def _shuffled(features: Array, present: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    "The members' rows in a random order, and a sample of the controls' features."
+    rows, others = rng.permutation(np.flatnonzero(present)), rng.permutation(np.flatnonzero(~present))
+    return rows, features[others[:MAX_CONTROLS]]
+
+
+def plainly_overlapping(features: Array, present: Array, max_children: int, seed: int) -> Selection | None:
+    "The side's children if they occur together, and so plainly that no partition could do."
+    rows, controls = _shuffled(features, present, np.random.default_rng(seed))
+    if min(len(rows), len(controls)) < MIN_EXAMPLES:
+        return None
+    found = find_overlaps(*_reduce(features[rows], controls, seed), max_children, seed)
+    if found is None or found.share < DECISIVE_SHARE:
+        return None
+    return Selection.largest_first(len(present), rows, found.activations, found.stability)
+
+
 def select_sub_concepts(
     embeddings: Array,  # (examples, width): one concept's mixed embeddings
     features: Array,  # (examples, features): the model's standardised input
@@ -207,9 +224,9 @@ def select_sub_concepts(
     check_scalar(max_children, "max_children", Integral, min_val=2)
     check_scalar(random_state, "random_state", Integral, min_val=0, max_val=2**32 - 1)
     rng, propose = np.random.default_rng(random_state), _Proposer(method, random_state, device)
-    rows, others = rng.permutation(np.flatnonzero(present)), rng.permutation(np.flatnonzero(~present))
+    rows, controls = _shuffled(features, present, rng)
     if len(rows) >= MIN_MEMBERS:
-        members, controls = _reduce(features[rows], features[others[:MAX_CONTROLS]], random_state)
+        members, controls = _reduce(features[rows], controls, random_state)
         side = _look_at(members, controls, MAX_MEMBERS, random_state)
         groups = _choose(side, propose, max_children, rng)
         overlaps = find_overlaps(members, controls, max_children, random_state)

@@ -8,10 +8,15 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from fine_tasks import in_families, wordnet_families
 
+from hicem import ImageEncoder
+from hicem.datasets.imagenet import imagenet
 from hicem.hierarchy import Side
 from hicem.paper.run.parameters import make_request
+from hicem.paper.run.profiles import by_name
 from hicem.paper.run.stages import Workspace
+from hicem.support.downloads import data_folder
 
 
 class Part(NamedTuple):
@@ -34,11 +39,19 @@ class Case:
     parts: dict[str, Part]  # train, validation and test
 
 
+BACKBONES = {
+    "MNIST-ADD": "resnet18-fine-grid",
+    "SHAPES": "resnet18-fine-grid",
+    "ImageNet": "dinov2-small-112",
+}
+
+
 def encoded(name, data_dir):
-    "A dataset of the full profile, its backbone's name and its features, from that profile's cache."
+    "A dataset of the full profile, its backbone's name and its features, through that profile's cache."
     request = make_request("full", name, data_dir=data_dir, allow_partial=True)
     (experiment,) = request.profile.experiments
-    dataset, backbone = experiment.load(request.sources), experiment.backbones["main"](request.sources)
+    make_backbone = by_name(BACKBONES[name]) if name in BACKBONES else experiment.backbones["main"]
+    dataset, backbone = experiment.load(request.sources), make_backbone(request.sources)
     space = Workspace(experiment, dataset, {"main": backbone}, request.folder / "cache", request.device)
     return dataset, backbone.name, space.raw_features("main")
 
@@ -59,17 +72,6 @@ def with_bank(name, seed, data_dir):
     return Case(describe(dataset), backbone, list(tree.names[: tree.n_top]), parts)
 
 
-def wordnet_families(dataset):
-    "The paper's concepts that hold 3 to 10 classes, in its order, less any that overlaps an earlier one."
-    families, taken = {}, set()
-    for name, holds in zip(dataset.hierarchy.names, dataset.train.concepts.T, strict=True):
-        classes = np.unique(dataset.train.labels[holds]).tolist()
-        if 3 <= len(classes) <= 10 and taken.isdisjoint(classes):
-            families[name] = classes
-            taken.update(classes)
-    return families
-
-
 def lone_classes(dataset):
     "Every eighth class outside those families, as a family of its own."
     taken = {label for classes in wordnet_families(dataset).values() for label in classes}
@@ -79,14 +81,15 @@ def lone_classes(dataset):
 
 def photographs(choose_families, seed, data_dir):
     "ImageNet with the parent as the task label, so that the label says nothing about the children."
-    dataset, backbone, features = encoded("ImageNet", data_dir)
-    families, parts = choose_families(dataset), {}
+    dataset = imagenet(data_folder(data_dir) / "imagenet", allow_partial=True)
+    families, encoder, parts = choose_families(dataset), ImageEncoder(BACKBONES["ImageNet"]).fit(), {}
     for role, split in dataset.splits.items():
-        members = [split.labels[:, None] == classes for classes in families.values()]
+        features, _, labels = in_families(split, families, encoder)[0]
+        members = [labels[:, None] == classes for classes in families.values()]
         parents = np.column_stack([truth.any(1) for truth in members])
         children = [truth if truth.shape[1] > 1 else truth[:, :0] for truth in members]
-        parts[role] = Part(features[role], parents.argmax(1), parents, children).take(parents.any(1))
-    return Case(describe(dataset), backbone, list(families), parts)
+        parts[role] = Part(features, parents.argmax(1), parents, children)
+    return Case(describe(dataset), encoder.backbone_.name, list(families), parts)
 
 
 def childless(features, labels, parents):
@@ -135,15 +138,18 @@ NOISES = {
 }
 
 
-def synthetic(noise, seed, data_dir=None):
-    "Independent parents that each shift correlated noise. The task is to count them."
+def synthetic(noise, seed, data_dir=None, exclusive=False):
+    "Parents that each shift correlated noise. If they are independent, the task is to count them."
     rng = np.random.default_rng(seed)
     mixing = rng.normal(size=(WIDTH, WIDTH)) / np.sqrt(np.arange(1, WIDTH + 1))[:, None]
     shifts, parts = 1.5 * rng.normal(size=(PARENTS, WIDTH)), {}
     for role, size in ROWS.items():
         parents = rng.random((size, PARENTS)) < np.linspace(0.1, 0.6, PARENTS)
+        if exclusive:
+            parents = np.eye(PARENTS, dtype=bool)[rng.choice(PARENTS, size, p=[0.1, 0.2, 0.3, 0.4])]
         features = NOISES[noise](rng, parents) @ mixing + parents @ shifts
-        parts[role] = childless(features.astype(np.float32), parents.sum(1), parents)
+        labels = parents.argmax(1) if exclusive else parents.sum(1)
+        parts[role] = childless(features.astype(np.float32), labels, parents)
     return Case(f"synthetic, {noise}", "none", [f"parent {n}" for n in range(PARENTS)], parts)
 
 
@@ -164,6 +170,10 @@ CASES = {
     "ImageNet": Entry(partial(photographs, wordnet_families), lead=0.15),
     "PseudoKitchens": Entry(partial(with_bank, "PseudoKitchens")),  # never used for tuning
     **{f"Synthetic, {noise}": Entry(partial(synthetic, noise), unsplit=0.9) for noise in NOISES},
+    **{
+        f"Synthetic classes, {noise}": Entry(partial(synthetic, noise, exclusive=True), unsplit=0.9)
+        for noise in NOISES
+    },
     "One shape or colour": Entry(partial(leaves, "SHAPES", SHAPES_LEAVES), unsplit=0.9),
     # No target for these two: a digit has styles and a class has kinds, which nobody has labelled.
     "One digit": Entry(partial(leaves, "MNIST-ADD", DIGIT_LEAVES)),

@@ -6,7 +6,8 @@ They are synthetic: a backbone shown a real scene is only roughly additive.
 from functools import partial
 
 import numpy as np
-from selection_cases import Case, Entry, Part, describe, encoded, wordnet_families
+from fine_tasks import wordnet_families
+from selection_cases import Case, Entry, Part, describe, encoded
 
 CHILDREN = [2, 3, 4, 5, 6]
 PARENT_RATES = [0.1, 0.2, 0.3, 0.4, 0.5]

@@ -22,12 +22,19 @@ def one_to_one_f1(found, truth):
     return float(pair_children(found, truth)[2].sum() / children) if children else 1.0
 
 
-def k_means_children(members, held_out, has_parent, seed):
-    "Cluster a parent's `members`, with the count of best silhouette, and label the `held_out` examples."
-    fits = [KMeans(count, n_init=3, random_state=seed).fit(members) for count in COUNTS]
-    best = max(
+def best_k_means(members, seed):
+    "The fitted k-means whose count has the best silhouette."
+    fits = [
+        KMeans(count, n_init=3, random_state=seed).fit(members) for count in COUNTS if count < len(members)
+    ]
+    return max(
         fits, key=lambda fit: silhouette_score(members, fit.labels_, sample_size=2000, random_state=seed)
     )
+
+
+def k_means_children(members, held_out, has_parent, seed):
+    "Cluster a parent's `members`, with the count of best silhouette, and label the `held_out` examples."
+    best = best_k_means(members, seed)
     return (best.predict(held_out)[:, None] == np.arange(best.n_clusters)) & has_parent[:, None]
 
 
