@@ -107,6 +107,7 @@ kitchens: $(INSTALLED)
 	  $(if $(SCHEDULER),--scheduler "$$SCHEDULER")
 	$(BIN)/python -m hicem.paper.run.stored_kitchens runs/kitchen-rooms
 	$(BIN)/python -m hicem.paper.show.kitchen_figures
+	$(BIN)/python -m hicem.kitchens.pantry data/pantry
 
 playground: $(INSTALLED)
 	@$(BIN)/python -m hicem.paper.run.playground --data-dir="$$DATA_DIR" --download="$${DOWNLOAD:-no}"

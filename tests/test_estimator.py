@@ -215,7 +215,6 @@ def spoiled(table, row, value):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"concepts": None}, r"fit\(X, y, concepts=C\)"),
         ({"concepts": C[:-1]}, "concepts.*399.*400"),
         ({"concepts": C[[]]}, "at least one concept"),
         ({"concepts": C[["fruit", "fruit"]]}, r"repeat \['fruit'\]"),

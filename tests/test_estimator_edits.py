@@ -42,7 +42,7 @@ def test_renaming_changes_names_and_nothing_else(model, fitted):
 def test_a_loaded_model_can_be_merged_and_refitted(fitted, tmp_path):
     fitted.save(tmp_path)
     model = load(tmp_path).merge(["fruit/plum", "fruit/apple"], "red")
-    for use in (lambda: model.predict(X), lambda: model.explain(X[0]), lambda: model.save(tmp_path)):
+    for use in (lambda: model.predict(X), lambda: model.explain(X[0]), lambda: model.predict_fine(X + 1)):
         with pytest.raises(ValueError, match="refit"):
             use()
     assert set(y[model.prototypes("fruit/red", None).row]) == {"apple", "plum"}

@@ -58,6 +58,15 @@ def test_the_third_format_keeps_its_precedents():
     assert corrected[:, model.classes_ == "pear"].min() > 0.99  # though it trained for one epoch
 
 
+def test_the_fourth_format_keeps_answers_names_and_pictures():
+    model = load(FIXTURES / "synthetic_model_v4")
+    then = json.loads((FIXTURES / "synthetic_model_v4.json").read_text("utf-8"))
+    np.testing.assert_allclose(model.predict_proba(then["features"]), then["probabilities"], rtol=1e-6)
+    assert model.predict_fine(then["features"])["class"].tolist() == then["fine"]
+    assert model.answers_.tolist() == then["answers"] and model.suggested_names_ == then["names"]
+    assert len(model._state.pictures) == then["pictures"] > 0
+
+
 def test_a_fresh_process_gives_identical_predictions(tmp_path):
     model = fit()
     model.save(tmp_path / "model")

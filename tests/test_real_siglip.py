@@ -6,6 +6,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from hicem import ImageEncoder
+from hicem.backbones import base
 from hicem.backbones.siglip import siglip
 from hicem.support.downloads import MissingData
 
@@ -19,18 +20,19 @@ def drawings():
     return [circle, square]
 
 
-def test_siglip_pairs_drawings_with_their_captions_in_either_precision(monkeypatch):
+def test_siglip_pairs_drawings_with_their_captions_in_every_precision(monkeypatch):
     try:
         model = siglip(allow_download=False)
     except MissingData:
         pytest.skip("SigLIP is not downloaded")
     features = []
-    for has_bfloat16 in (False, True):
-        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda answer=has_bfloat16: answer)
-        images = drawings()[: 1 if has_bfloat16 else 2]  # bfloat16 is slow where it is emulated
+    for precision in (torch.float32, torch.bfloat16, torch.int16):
+        monkeypatch.setattr(base, "fastest_on_this_cpu", lambda answer=precision: answer)
+        images = drawings()[: 2 if precision == torch.float32 else 1]  # bfloat16 is slow where it is emulated
         features.append(ImageEncoder(model, cache=False, device="cpu").transform(images))
     monkeypatch.undo()
-    single, half = features
+    single, *halves = features
     assert (single @ model.encode_text(CAPTIONS, device="cpu").T).argmax(1).tolist() == [0, 1]
-    assert not np.array_equal(single[0], half[0])
-    assert torch.cosine_similarity(torch.tensor(single[:1]), torch.tensor(half)) > 0.995
+    for half in halves:
+        assert not np.array_equal(single[0], half[0])
+        assert torch.cosine_similarity(torch.tensor(single[:1]), torch.tensor(half)) > 0.995

@@ -61,7 +61,7 @@ def _listed(names: Sequence[str], most: int = 12) -> str:
 
 def _reading(examples: Labelled) -> list[str]:
     roles, classes = examples.roles, np.unique(examples.classes).tolist()
-    unknown = int(examples.concepts.isna().sum(axis=None).sum())
+    unknown = int(examples.concepts.isna().to_numpy().sum())
     held, split = examples.held_back, roles.split or "the images' folders"
     parts = {
         "Rows": f"{len(examples.rows):,}",

@@ -9,6 +9,7 @@ __all__ = ['write_folder', 'read_folder', 'store_model', 'restore_model']
 import json
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from hicem.backbones.registry import (
 from .settings import settings_from_json, settings_to_json
 from .state import State, state_from_stored, state_to_stored
 from ..support import storage
+from ..support.downloads import cache_root
 from ..support.storage import Array, UnreadableFile, fingerprint
 
 # %% ../../nbs/api/estimator/saving.ipynb #6df16c46
@@ -93,12 +95,28 @@ def _with_images(source: Any, convert: Callable[[str], str]) -> Any:
 
 def _lists_files(source: Mapping[str, Any] | None) -> bool:
     images = (source or {}).get("images")
-    return isinstance(images, list) and all(isinstance(name, str) and os.path.isabs(name) for name in images)
+    return (
+        isinstance(images, list)
+        and bool(images)
+        and all(isinstance(name, str) and os.path.isabs(name) for name in images)
+    )
 
 
 def _from_folder(folder: Path, image: str) -> str:
     on_one_drive = Path(image).drive == folder.drive
     return Path(os.path.relpath(image, folder)).as_posix() if on_one_drive else image
+
+
+def _note_of_origin(description: Mapping[str, Any]) -> Path:
+    return cache_root() / "origins" / fingerprint(description["source"]["images"], description["seed"])
+
+
+def _images_start(folder: Path, description: Mapping[str, Any]) -> Path:
+    first = description["source"]["images"][0]
+    if not os.path.isfile(os.path.normpath(folder / first)):
+        with suppress(OSError):
+            return Path(os.fsdecode(_note_of_origin(description).read_bytes()))
+    return folder
 
 
 def store_model(model: Any, state: State, folder: Path, given: str | Backbone | None) -> None:
@@ -119,6 +137,8 @@ def store_model(model: Any, state: State, folder: Path, given: str | Backbone | 
     if _lists_files(model.source_):
         source = _with_images(model.source_, partial(_from_folder, folder.resolve()))
         description |= {"source": source, "images_start_here": True}
+        with suppress(OSError), storage.atomic_path(_note_of_origin(description)) as scratch:
+            scratch.write_bytes(os.fsencode(folder.resolve()))
     write_folder(folder, description, arrays)
 
 # %% ../../nbs/api/estimator/saving.ipynb #cdfc60be
@@ -129,7 +149,7 @@ def restore_model(model: Any, folder: Path, given: str | Backbone | None) -> Sta
     model.classes_ = np.array(description["classes"], description["classes_dtype"])
     model.n_features_in_, model.source_ = len(arrays["scaling.mean"]), description["source"]
     if description.get("images_start_here"):
-        start = folder.resolve()
+        start = _images_start(folder.resolve(), description)
         model.source_ = _with_images(model.source_, lambda image: os.path.normpath(start / image))
     if description["feature_names"]:
         model.feature_names_in_ = np.array(description["feature_names"], object)

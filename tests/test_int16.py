@@ -1,0 +1,25 @@
+"Linear layers in 16-bit integers, against PyTorch's own."
+
+import pytest
+import torch
+from torch import nn
+
+from hicem._kernels.int16 import Int16Linear, TanhGelu
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("shape", [(1, 2), (5, 30), (2, 7, 64), (9, 3072)])
+def test_the_product_is_pytorchs_at_any_size_and_scale(shape, threads):
+    torch.manual_seed(shape[-1])
+    torch.set_num_threads(threads)
+    layer = nn.Linear(shape[-1], 32, bias=threads == 1).requires_grad_(False)
+    inputs = torch.randn(shape) * 10 ** torch.randint(-6, 7, (*shape[:-1], 1)).float()
+    bound = 2e-3 * inputs.norm(dim=-1, keepdim=True) * layer.weight.norm(dim=1) + 1e-6
+    assert ((Int16Linear(layer)(inputs) - layer(inputs)).abs() <= bound).all()
+    torch.testing.assert_close(TanhGelu()(inputs), nn.GELU("tanh")(inputs))
+
+
+def test_the_largest_possible_sum_does_not_overflow():
+    layer = nn.Linear(4096, 16, bias=False).requires_grad_(False)
+    layer.weight.fill_(-1)
+    torch.testing.assert_close(Int16Linear(layer)(torch.ones(1, 4096)), torch.full((1, 16), -4096.0))
