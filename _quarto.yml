@@ -74,6 +74,8 @@ website:
       contents:
         - section: On your data
           contents:
+            - guides/fine_labels.ipynb
+            - guides/text.ipynb
             - guides/library.ipynb
             - guides/your_data.ipynb
             - guides/selection.ipynb

@@ -44,7 +44,7 @@ def readme_example(root: Path) -> str:
     block = re.search(r"^```python\n(.*?)^```", (root / "README.md").read_text("utf-8"), re.S | re.M)
     if not block:
         sys.exit("README.md has no Python example.")
-    return block[1]
+    return block[1].replace('"data/', f'"{root.as_posix()}/data/')
 
 
 def run(folder: Path, *words: object) -> str:

@@ -103,15 +103,21 @@ def test_an_edited_labels_file_is_read_and_never_overwritten(model):
     assert load(model).answers_.tolist() == ["côld/navy"]
     assert (model / "labels-edited-1.csv").read_bytes() == edited
 
+    hicem("rename", model, "=warm/1=mine")  # which the old copy knows nothing of
+    labels.loc[labels["image"] == "train/côld/blue8.png", "fine"] = "côld/sky"
+    labels.to_csv(model.parent / "copy.csv", index=False)
+    hicem("answer", model, model.parent / "copy.csv")
+    assert (
+        sorted(load(model).answers_) == ["côld/navy", "côld/sky"]
+        and "=warm/mine" in load(model).hierarchy_.paths
+    )
+
 
 class ColourReader(ImageTextBackbone):
     "A synthetic image-text model that knows three colours."
 
     def _embed_text(self, texts, batch_size, device):
-        means = [
-            next((rgb for name, rgb in COLOURS.items() if name in text.split()[3:4][0]), None)
-            for text in texts
-        ]
+        means = [next((rgb for name, rgb in COLOURS.items() if name in text.split()), None) for text in texts]
         swatches = np.array([np.full((12, 12, 3), rgb or (124, 116, 104)) for rgb in means], np.uint8)
         return self.preprocessing.normalise(torch.tensor(swatches)).flatten(1)
 
@@ -126,16 +132,18 @@ def colour_reader(monkeypatch):
 def test_groups_are_named_unasked(synthetic, colour_reader, tmp_path):
     hicem("fit", synthetic / "photos", *QUICK, "--out", tmp_path / "named")
     warm = table(tmp_path / "named").query("colour != 'blue'")
-    assert all(colour in fine for colour, fine in zip(warm["colour"], warm["fine"], strict=True))
+    assert (warm["fine"] == "'=warm/" + warm["colour"]).all()
     hicem("review", tmp_path / "named", "--regions")
     page = (tmp_path / "named/review.html").read_text("utf-8")
     assert page.count('is seen">') == 9 and "Or perhaps" in page
 
 
 def test_candidates_guide_the_split(model, colour_reader, tmp_path):
-    hicem("split", model, "=warm", "-n", 1)
     (tmp_path / "names.txt").write_text("yellow ones\r\nred ones\r\nblue ones\r\n", "utf-8-sig")
-    hicem("name", model, "--candidates", tmp_path / "names.txt")
+    hicem("split", model, "=warm")
+    hicem("rename", model, "=warm/1=mine")
+    assert "--overwrite" in hicem("name", model, "--candidates", tmp_path / "names.txt", status=1).output
+    hicem("name", model, "--candidates", tmp_path / "names.txt", "--overwrite")
     warm = table(model).query("colour != 'blue'")
     assert (warm["fine"] == "'=warm/" + warm["colour"] + " ones").all()
 
@@ -190,7 +198,7 @@ def test_texts_are_split_named_shown_and_classified(synthetic_text_model, tmp_pa
     assert "Left out row 152" in hicem("fit", tmp_path / "t.csv", *options, *weights, "--out", out).stderr
     labels = pd.read_csv(out / "labels.csv")
     assert labels["row"].tolist() == list(range(2, 152))
-    assert (labels["fine"] == "lights/" + intents)[topics == "lights"].all()
+    assert (labels["fine"] == np.char.add("lights/", intents))[topics == "lights"].all()
     hicem("review", out)
     assert "please dim" in (page := (out / "review.html").read_text("utf-8")) and " <b></li>" not in page
     predicted = pd.read_csv(io.StringIO(hicem("predict", out, tmp_path / "t.csv", *weights).stdout))

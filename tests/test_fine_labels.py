@@ -82,10 +82,8 @@ def test_an_exclusive_group_is_one_column_and_other_concepts_have_their_own(tmp_
     found = model.predict_fine(X)
     assert list(found) == ["fruit", "sweet"] and (found["fruit"] == y).mean() > 0.97
     assert (found["sweet"].notna() == concepts["sweet"]).mean() > 0.97
-    assert (
-        list(model.drop("Apple").refit(X, y).predict_fine(X, interventions={"Pear": True})["fruit"])[0]
-        == "Pear"
-    )
+    model.drop("Apple").refit(X, y)
+    assert set(model.predict_fine(X, interventions={"Pear": True})["fruit"]) == {"Pear"}
     with pytest.raises(ValueError, match=r"Row \d+ has several .* 'all'"):
         brief(exclusive={"all": ["Apple", "sweet"]}).fit(X, y, concepts=concepts)
 
@@ -263,3 +261,23 @@ def test_a_transformers_heat_comes_from_its_patches_and_not_its_class_token():
     picture.putpixel((2, 0), (255, 0, 0))
     (heat,) = heat_maps(Backbone("tokens", Preprocessing(3, 3), "none", Tokens), picture, np.eye(3)[:1])
     assert heat.tolist() == [[0, 0, 1], [0, 0, 0], [0, 0, 0]]
+
+
+def test_splitting_a_class_again_keeps_its_names_and_spreads_no_move(named):
+    gala, cox = (named.prototypes(path).row[0] for path in ("Apple/Gala", "Apple/Cox"))
+    named.move([gala], "Apple/Gala/red").move([cox], "odd").split(X, "Apple", 3)
+    assert named.answers_.to_dict() == {gala: "Apple/Gala/red", cox: "Apple/odd"}
+    assert [label.removesuffix("/1") for label in np.delete(labels(named), [gala, cox])] == [
+        *np.delete(FINE, [gala, cox])
+    ]
+
+
+def test_a_bare_answer_is_a_kind_of_the_rows_own_class(named):
+    assert named.move([APPLE], "Kiwi").answers_[APPLE] == "Apple/Kiwi"
+
+
+def test_an_answer_leaves_the_provided_labels_of_a_known_tree(named):
+    model = brief(hierarchy=named.hierarchy_, max_epochs=1).fit(X, y, concepts=named.training_concepts_)
+    row = named.prototypes("Apple/Gala").row[0]
+    changed = model.answer(X, {row: "Apple/Cox"}).fine_labels_["Apple"][y == "Apple"] != FINE[y == "Apple"]
+    assert changed.index[changed].tolist() == [row]

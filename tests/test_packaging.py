@@ -86,5 +86,8 @@ def test_the_dependencies_cover_the_imports_and_bring_no_extras(unpacked):
 
 def test_the_wheel_imports_and_runs_the_readme_without_extras(unpacked):
     hide_extras = f"import sys; sys.modules.update(dict.fromkeys({EXTRAS}))"
-    script = "\n".join([hide_extras, IMPORT_EVERYTHING, "print(hicem.__file__)", readme_example(ROOT)])
+    # Without a download, pixels stand in for SigLIP and file names for its words. `make packaging` has both.
+    offline = readme_example(ROOT).replace('"siglip"', '"pixels", cache=False')
+    offline = offline.replace("images=paths", "texts=[path.stem for path in paths]")
+    script = "\n".join([hide_extras, IMPORT_EVERYTHING, "print(hicem.__file__)", offline])
     assert run(unpacked, sys.executable, "-B", "-c", script).startswith(str(unpacked))

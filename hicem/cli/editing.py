@@ -19,10 +19,18 @@ from filelock import FileLock
 
 from ..backbones.encoder import ImageEncoder
 from ..backbones.registry import restore_backbone
-from .labels import has_fine_classes, label_table, note_stale_page, save_with_labels, write_csv
+from hicem.cli.labels import (
+    has_fine_classes,
+    label_table,
+    note_stale_page,
+    save_with_labels,
+    write_csv,
+    written_labels,
+)
 from .naming import candidates_option, naming_arguments
 from .options import FILE, FOLDER, check_output_file, encoder_options, show_notes
 from .summary import tree_lines
+from ..estimator.answers import is_provisional
 from ..estimator.classifier import HiCEMClassifier, load
 from ..inputs.answers import Keys, read_answers, read_candidates
 from ..inputs.corrections import find_concept
@@ -72,7 +80,9 @@ def editing(folder: Path) -> Iterator[Opened]:
             model.set_params(device="auto").refit(opened.features, source["classes"])
             if source.get("held_back"):
                 source["held_back"]["concepts"] = None  # marks the scores as older than the tree
-        save_with_labels(model, folder, opened.labels())
+        images = source.get("images") or []
+        renew = model._fitted().pictures and images and all(Path(image).is_file() for image in images)
+        save_with_labels(model, folder, opened.labels(), pictures=images if renew else None)
     click.echo("\n".join(tree_lines(model)))
     note_stale_page(folder)
 
@@ -173,10 +183,9 @@ def ask(folder: Path, count: int, out: Path | None, overwrite: bool) -> None:
 def answer(folder: Path, answers: Path, sheet: str | None, encoding: str | None) -> None:
     "Give the model in DIR your ANSWERS: a table from `hicem ask`, or an edited labels.csv."
     with editing(folder) as opened:
-        (column, keys), labels = example_keys(opened.model.source_ or {}), opened.labels()
-        fine = [""] * len(keys) if labels is None else labels["fine"].tolist()
+        (column, keys), options = example_keys(opened.model.source_ or {}), TableOptions(encoding, sheet)
         given, notes = read_answers(
-            answers, column, keys, fine, len(opened.features), TableOptions(encoding, sheet)
+            answers, column, keys, written_labels(folder, keys), len(opened.features), options
         )
         show_notes([*notes, f"Spreading {len(given):,} answers."])
         with _rows_by_key(opened):
@@ -186,6 +195,7 @@ def answer(folder: Path, answers: Path, sheet: str | None, encoding: str | None)
 @click.command()
 @_DIR
 @candidates_option
+@click.option("--overwrite", is_flag=True, help="Let the candidates replace groups that you have named.")
 @click.option("--keep-groups", is_flag=True, help="Choose among the candidates, and split nothing again.")
 @click.option("--encoding", metavar="NAME", help="That file's code page, such as cp1251 or cp932.")
 @click.option("--image-folder", type=FOLDER, help="Where the training images are, if they have moved.")
@@ -197,6 +207,14 @@ def name(folder: Path, **given: Any) -> None:
         candidates = given["candidates"] and read_candidates(given["candidates"], tops, given["encoding"])
         examples = naming_arguments(model, given, given["image_folder"])
         if candidates and not given["keep_groups"]:
-            model.split_by_names(features, candidates, **examples)
+            state = model._fitted()
+            own = {
+                state.tree.hierarchy.paths[c]
+                for c in state.tree.hierarchy.sub_concepts
+                if not is_provisional(state, c)
+            }
+            lost = sorted(own - {*model.split_by_names(features, candidates, **examples).hierarchy_.paths})
+            if lost and not given["overwrite"]:
+                raise ValueError(f"That would remove your {lost[:5]}. Give --keep-groups, or --overwrite.")
         else:
             model.name_children(**examples, candidates=candidates)

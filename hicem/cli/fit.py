@@ -191,6 +191,10 @@ def _examples(given: dict[str, Any]) -> Labelled:
             )
         reading = {name: given[name] for name in ("exact_classes", "skip_unreadable")}
         return read_class_folders(given["labels"], own_split=given["hold_back"] is None, **reading)
+    if (place := Path(given["text_model"])).is_dir() and not given["models"]:  # a model holds no such path
+        raise click.UsageError(
+            f"For a local text model, give --models {place.parent} --text-model {place.name}."
+        )
     if not given["target"]:
         raise click.UsageError("Missing option '--target': which of the table's columns holds the classes?")
     if (at_random := given["hold_back"] is not None) and (given["split"] or given["test"]):

@@ -55,10 +55,10 @@ def path_parts(path: str) -> list[str]:
 
 def _read_answer(hierarchy: Hierarchy, text: str, only_top: str | None) -> list[_Step]:
     parts = [" ".join(part.split()) for part in path_parts(text)]
+    if len(parts) == 1 and parts[0] and only_top and fold(parts[0]) != fold(only_top):
+        return _read_answer(hierarchy, f"{only_top}/{parts[0]}", None)
     if (column := _find(hierarchy, text if text in hierarchy.paths else "/".join(parts))) is not None:
         return _steps_to(hierarchy, column) or [_Step(hierarchy.paths[column], True, _OTHER)]
-    if len(parts) == 1 and parts[0] and only_top:
-        return _read_answer(hierarchy, f"{only_top}/{parts[0]}", None)
     if len(parts) < 2 or not parts[-1].lstrip("~"):
         raise ValueError(
             f"{text!r} is no concept. Write the path of a new one, as in '{hierarchy.paths[0]}/name'."
@@ -69,7 +69,8 @@ def _read_answer(hierarchy: Hierarchy, text: str, only_top: str | None) -> list[
     return [*_steps_to(hierarchy, parent), _Step(hierarchy.paths[parent], parts[-1][0] != "~", name)]
 
 # %% ../../nbs/api/estimator/answers.ipynb #c5ef8c1f
-def _read_answers(tree: LabelledTree, answers: Mapping[int, str]) -> dict[int, list[_Step]]:
+def _read_answers(state: State, answers: Mapping[int, str]) -> dict[int, list[_Step]]:
+    tree = state.tree
     hierarchy, read, known = tree.hierarchy, {}, dict[tuple[str, str | None], list[_Step]]()
     for row, text in answers.items():
         if not isinstance(text, str):
@@ -77,7 +78,7 @@ def _read_answers(tree: LabelledTree, answers: Mapping[int, str]) -> dict[int, l
                 f"The answer for row {row} is {text!r}. Give a path, as text, or leave the row out."
             )
         tops = np.flatnonzero(tree.labels[row, : hierarchy.n_top] == 1)
-        key = text, hierarchy.paths[tops[0]] if len(tops) == 1 else None
+        key = text, hierarchy.paths[tops[0]] if state.by_class else None
         read[row] = known[key] = known.get(key) or _read_answer(hierarchy, *key)
         top, positive, _ = read[row][0]
         if tree.labels[row, hierarchy.index(top)] == (not positive):
@@ -150,7 +151,7 @@ def _with_names(tree: LabelledTree, side: Side, names: list[str], answered: Arra
 
 
 def _settle(
-    state: State, side: Side, given: Mapping[int, str], answered: Array, space: Space | None
+    state: State, side: Side, given: Mapping[int, str], answered: Array, space: Space | None, provided: bool
 ) -> State:
     "`state` with the answers on one side, which spread if there is a `space`."
     spellings = {fold(name): name for name in reversed([*given.values()])}
@@ -169,6 +170,7 @@ def _settle(
     if space and len(rows) > 1:
         guessed = np.array([*(is_provisional(replace(state, tree=tree), c) for c in columns), False])
         groups = _spread_labels(view := space.view(members), found, said, answered[rows], guessed)
+        groups = np.where(provided & has.any(1) & (said < 0), found, groups)
         activations = typicality(on_sphere(view), groups)
     changed = (groups < len(names)) & ((groups != found) | ((said >= 0) & (has.sum(1) > 1)))
     tree = assign(tree, side, rows[changed], groups[changed], activations[changed])
@@ -178,9 +180,11 @@ def _settle(
     return state.reshaped(drop(tree, [tree.hierarchy.paths[column] for column in gone]))
 
 # %% ../../nbs/api/estimator/answers.ipynb #a2a1d5ea
-def with_answers(state: State, answers: Mapping[int, str], space: Space | None) -> State:
+def with_answers(
+    state: State, answers: Mapping[int, str], space: Space | None, *, provided: bool = False
+) -> State:
     "`state` with each row at its path. With a `space`, the answers spread to the rows around them."
-    read, levels = _read_answers(state.tree, answers), state.answer_levels().copy()
+    read, levels = _read_answers(state, answers), state.answer_levels().copy()
     for level in range(max(map(len, read.values()), default=0)):
         by_side = defaultdict[tuple[str, str, bool], dict[int, str]](dict)
         for row, steps in read.items():
@@ -189,7 +193,7 @@ def with_answers(state: State, answers: Mapping[int, str], space: Space | None) 
         for (top, parent, positive), given in by_side.items():
             own = levels[:, state.tree.hierarchy.index(top)]
             state = _settle(
-                state, Side(state.tree.hierarchy.index(parent), positive), given, own > level, space
+                state, Side(state.tree.hierarchy.index(parent), positive), given, own > level, space, provided
             )
             own[[*given]] = level + 1
     return replace(state, answered=levels)

@@ -20,6 +20,7 @@ from . import describing, resplitting, tree
 from .arguments import read_features, read_rows
 from .discovery import space_for
 from .state import State
+from ..hierarchy import Hierarchy
 from ..splitting.views import Space
 from ..support.storage import Array
 
@@ -28,6 +29,7 @@ class Editing:
     "The part of `HiCEMClassifier` that changes a fitted tree."
 
     _state: State
+    hierarchy: Hierarchy | None
 
     def rename(self, names: Mapping[str, str]) -> Self:
         "Give the concept at each path a new name, as in `{'fruit/1': 'apple'}`."
@@ -70,7 +72,9 @@ class Editing:
             raise TypeError(f"answers must map rows to paths, like {{12: 'Apple/Gala'}}, not {answers!r}.")
         rows = read_rows(np.array([*dict(answers)]), len(self._fitted().targets))
         given = dict(zip(rows, dict(answers).values(), strict=True))
-        self._state = answering.with_answers(self._state, given, self._space(X))
+        self._state = answering.with_answers(
+            self._state, given, self._space(X), provided=self.hierarchy is not None
+        )
         return self
 
     def name_children(

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
-from .answers import forget_answers, given_answers, path_parts, with_answers
+from .answers import forget_answers, given_answers, is_provisional, path_parts, with_answers
 from .discovery import cut_into
 from .state import State
 from .tree import add_children, assign, drop, free_numbers, on_side
@@ -29,7 +30,6 @@ def _with_children(
     names: Sequence[str],
     activations: Array,
     stability: Array,
-    space: Space,
 ) -> State:
     "`activations` is (members, children), with one entry above 0 in each row."
     hierarchy, side = state.tree.hierarchy, Side(top, True)
@@ -45,12 +45,22 @@ def _with_children(
         state, suggestions={p: n for p, n in state.suggestions.items() if not p.startswith(start)}
     )
     state = state.reshaped(tree)
-    for depth in sorted(
-        {len(path_parts(path)) for path in answers.values()}
-    ):  # parents before their children
+    for depth in range(2, max(map(len, map(path_parts, answers.values())), default=0) + 1):  # parents first
         steps = {row: "/".join(path_parts(path)[:depth]) for row, path in answers.items()}
-        state = with_answers(state, steps, space)
+        state = with_answers(state, steps, None)
     return state
+
+# %% ../../nbs/api/estimator/resplitting.ipynb #116bbe46
+def _inherited_names(state: State, top: int, groups: Array) -> list[str]:
+    hierarchy, answered = state.tree.hierarchy, state.answer_levels()[:, top] > 0
+    old = hierarchy.children(Side(top, True))
+    old = [c for c in old if not is_provisional(state, c) or (state.tree.labels[answered, c] == 1).any()]
+    had = (state.tree.labels[:, old] == 1).astype(float)
+    f1 = 2 * groups.T @ had / (groups.sum(0)[:, None] + had.sum(0))
+    pairs = zip(*linear_sum_assignment(f1, maximize=True), strict=True)
+    heirs = {group: hierarchy.names[old[child]] for group, child in pairs if f1[group, child] >= 0.5}
+    numbers = iter(free_numbers([hierarchy.names[column] for column in old], len(f1)))
+    return [heirs.get(group) or next(numbers) for group in range(len(f1))]
 
 # %% ../../nbs/api/estimator/resplitting.ipynb #41a2ac48
 def _divided(state: State, column: int, count: int, space: Space) -> State:
@@ -82,8 +92,8 @@ def split(state: State, path: str, count: int, space: Space) -> State:
         return _divided(state, column, count, space)
     members = on_side(state.tree, Side(column, True))
     parts = cut_into(count, space, members, path, state.seed)
-    names = free_numbers([], len(parts.support))
-    return _with_children(state, column, members, names, parts.activations[members], parts.stability, space)
+    names = _inherited_names(state, column, parts.labels)
+    return _with_children(state, column, members, names, parts.activations[members], parts.stability)
 
 # %% ../../nbs/api/estimator/resplitting.ipynb #eaf760ac
 def groups_from_scores(view: Array, scores: Array) -> Array:
@@ -101,4 +111,4 @@ def split_by_scores(state: State, top: int, names: Sequence[str], scores: Array,
     view = space.view(members)
     used, groups = np.unique(groups_from_scores(view, scores), return_inverse=True)
     activations = np.eye(len(used))[groups] * typicality(on_sphere(view), groups)[:, None]
-    return _with_children(state, top, members, [names[n] for n in used], activations, np.nan * used, space)
+    return _with_children(state, top, members, [names[n] for n in used], activations, np.nan * used)

@@ -52,7 +52,7 @@ def read_answers(
     path: Path,
     key_column: str,  # "image" or "row"
     keys: Sequence[str],  # the training examples', then any that were held back
-    fine: Sequence[str],  # each one's label today
+    versions: Sequence[Sequence[str]],  # of each one's label, as labels.csv has given them
     n_training: int,
     options: TableOptions,
 ) -> tuple[dict[int, str], list[str]]:
@@ -66,15 +66,17 @@ def read_answers(
     if own is None or said is None:
         missing = table.no_such_column("answer" if own else key_column)
         raise ValueError(f"In {path}, {missing}. It needs the columns {key_column!r} and 'answer'.")
+    filled = []
     for row, key, cell in zip(table.rows, table.columns[own], table.columns[said], strict=True):
         try:
-            position = finder.find(key) if cell else None
+            if cell:
+                filled.append((row, key, finder.find(key), cell[1:] if inert(cell[1:]) == cell else cell))
         except ValueError as error:
             table.problems.add(str(error), f"Write each {key_column} as labels.csv does.", row)
-            continue
-        text = cell[1:] if inert(cell[1:]) == cell else cell
-        if position is None or (table.find("confidence") and fold(text) == fold(fine[position])):
-            continue
+    if table.find("confidence") and not table.find("answer"):
+        changes = ([f for f in filled if fold(f[3]) != fold(fine[f[2]])] for fine in versions)
+        filled = min(changes, key=len, default=filled)
+    for row, key, position, text in filled:
         if position >= n_training:
             table.notes.append(f"Left out row {row}: {key!r} was held back to test the model.")
         elif fold(answers.setdefault(position, text)) != fold(text):

@@ -6,7 +6,9 @@
 __all__ = ['read_class_folders']
 
 # %% ../../nbs/api/inputs/folders.ipynb #b5563ecd
+import re
 import unicodedata
+from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -22,13 +24,29 @@ from .tables import Table
 from .values import read_classes
 
 # %% ../../nbs/api/inputs/folders.ipynb #9ef0af0d
-def _classes(names: list[str]) -> list[str | None]:
+def _shared(folders: list[list[str]]) -> int:
+    return len(list(takewhile(lambda level: len(set(level)) == 1, zip(*filter(None, folders), strict=False))))
+
+
+def _part_in(name: str) -> str | None:
+    words = (word for word in [name, *re.split(r"[\W_]+", name)] if len(word) > 2)
+    return next(filter(None, map(part_named, words)), None)
+
+
+def _classes(names: list[str]) -> tuple[list[str | None], list[str | None]]:
+    "Each image's class, and the part of a split that it is in."
     folders = [name.split("/")[:-1] for name in names]
-    inner = [own for own in folders if own]
-    shared = len(list(takewhile(lambda level: len(set(level)) == 1, zip(*inner, strict=False))))
-    first = {own[shared] for own in folders if own[shared:]}
-    depth = shared + (all(map(part_named, first)) and any(own[shared + 1 :] for own in folders))
-    return [unicodedata.normalize("NFC", own[depth]).strip() if own[depth:] else None for own in folders]
+    depth, part_in = _shared(folders), cache(_part_in)
+    parts = [part_in(own[depth]) if own[depth:] else None for own in folders]
+    training = [own for own, part in zip(folders, parts, strict=True) if part == "train"]
+    if len(set(parts) - {None}) > 1 and any(own[depth + 1 :] for own in training):
+        depth = max(depth + 1, _shared([own for own in training if own[depth + 1 :]]))
+        folders = [own if part else [] for own, part in zip(folders, parts, strict=True)]
+    else:
+        parts = [None] * len(names)
+    return [
+        unicodedata.normalize("NFC", own[depth]).strip() if own[depth:] else None for own in folders
+    ], parts
 
 # %% ../../nbs/api/inputs/folders.ipynb #6e8fe829
 def read_class_folders(
@@ -37,7 +55,7 @@ def read_class_folders(
     "The examples in `folder`, or one `ValueError` that lists all that is wrong with it."
     listed, problems, notes = list_images(folder), Problems(folder), list[str]()
     names = [path.relative_to(folder).as_posix() for path in listed]
-    classes = _classes(names)
+    classes, parts = _classes(names)
     if len(distinct := sorted(set(filter(None, classes)))) < 2:
         raise ValueError(f"{folder} needs a sub-folder of images for each class, and at least two classes.")
     read_classes(
@@ -52,7 +70,8 @@ def read_class_folders(
     problems.raise_any()
     kept = [position for position, path in enumerate(paths) if path]
     labels, names = np.array([classes[p] for p in kept]), [names[p] for p in kept]
-    held = split_by_folders(names) if own_split else None
+    in_parts = [f"{parts[p]}/image" for p in kept] if any(parts) else names
+    held = split_by_folders(in_parts) if own_split else None
     if held is not None and len(set(labels[~held])) < 2:
         held = None
     elif held is not None and (unseen := sorted(set(labels.tolist()) - set(labels[~held]))):

@@ -17,3 +17,16 @@ def measure():
     model = HiCEMClassifier(random_state=0).fit(synthetic, kinds[:, :2] @ [4, 1], concepts=kinds > 0)
     detail = f"{process_time() - start_cpu:.0f} s of processor time; {len(model.sub_concepts_)} of 15 kinds"
     yield Result("fit, 10,000 x 768, 5 concepts", perf_counter() - start, " s", at_most=120, detail=detail)
+
+    # Twenty classes, each with four kinds, and no concepts.
+    kinds = rng.integers(80, size=10_000)
+    synthetic = 0.2 * (rng.normal(size=(20, 768))[kinds // 4] + rng.normal(size=(80, 768))[kinds])
+    synthetic += rng.normal(size=synthetic.shape)
+    start, start_cpu = perf_counter(), process_time()
+    model = HiCEMClassifier(random_state=0).fit(synthetic, kinds // 4)
+    detail = f"{process_time() - start_cpu:.0f} s of processor time; {len(model.sub_concepts_)} of 80 kinds"
+    yield Result("fit, 10,000 x 768, 20 classes", perf_counter() - start, " s", at_most=120, detail=detail)
+    answers = {row: f"kind {kinds[row]}" for row in model.ask(synthetic, 240)}
+    start = perf_counter()
+    model.answer(synthetic, answers)
+    yield Result("240 answers to that model", perf_counter() - start, " s", at_most=2)

@@ -50,7 +50,7 @@ def true_counts(part):
 
 
 def k_means(task, parents, fit):
-    "`fit` clusters one parent. A test example takes the nearest centre of the parent that our model predicts."
+    "`fit` clusters one parent. A test example takes the nearest centre in the parent that we predict."
     found, predicted, groups = np.zeros(len(task.train.fine), int), np.full(len(parents), -1), {}
     for parent in np.unique(task.train.coarse):
         members, first = task.train.coarse == parent, sum(map(len, groups.values()))
@@ -68,7 +68,7 @@ def own_labels(model):
 
 
 def with_answers(model, task, seed):
-    "Three true answers for each fine class: ours to the questions of `ask`, and random ones by nearest neighbour."
+    "Three true answers for each fine class: to the questions of `ask`, or at random by nearest neighbour."
     (features, coarse, fine), count = task.train, 3 * len(set(task.train.fine))
     numbers, rows = np.unique(fine, return_inverse=True)[1], model.ask(features, count)
     answered = deepcopy(model).answer(features, {row: f"kind {numbers[row]}" for row in rows})
@@ -87,7 +87,7 @@ def with_answers(model, task, seed):
 
 
 def names(model, task):
-    "For each group whose F1 with a true class is at least 0.5: that class's words, and its first three names."
+    "For each group with an F1 of 0.5 or more: its true class's words, and its first three names."
     named = deepcopy(model).name_children(images=task.images)
     found, entries = own_labels(named), []
     for path, offers in named.suggested_names_.items():
