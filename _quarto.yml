@@ -75,6 +75,7 @@ website:
         - section: On your data
           contents:
             - guides/fine_labels.ipynb
+            - guides/workbench.ipynb
             - guides/text.ipynb
             - guides/library.ipynb
             - guides/your_data.ipynb
@@ -99,6 +100,7 @@ website:
             - { section: Explanations, contents: api/explain/*.ipynb }
             - { section: Command line, contents: api/cli/*.ipynb }
             - { section: Your files, contents: api/inputs/*.ipynb }
+            - { section: Workbench, contents: api/workbench/*.ipynb }
             - { section: User studies, contents: api/study/*.ipynb }
             - { section: Trees and training, contents: api/*.ipynb }
             - { section: Models, contents: api/models/*.ipynb }

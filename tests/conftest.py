@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -73,3 +74,23 @@ def synthetic_interventions(synthetic_hierarchy, seed):
     rng, shape = np.random.default_rng([seed, 1]), (32, len(synthetic_hierarchy))
     marked = rng.random(shape) < np.linspace(0, 1, shape[0])[:, None] ** 2
     return torch.tensor(np.where(marked, rng.integers(2, size=shape), np.nan))
+
+
+@pytest.fixture(scope="session")
+def synthetic_swatches(tmp_path_factory):
+    from synthetic_workbench import fit_swatches
+
+    folder = tmp_path_factory.mktemp("swatches")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+        fit_swatches(folder)
+    return folder
+
+
+@pytest.fixture
+def swatch_model(synthetic_swatches, tmp_path, monkeypatch):
+    "The folder of a model from `hicem fit`, beside its own copy of the photographs."
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for name in ("photos", "model"):
+        shutil.copytree(synthetic_swatches / name, tmp_path / name)
+    return tmp_path / "model"

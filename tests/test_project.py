@@ -28,9 +28,9 @@ LAYERS = [
     {"support", "_released.aliases"},
     {"hierarchy", "metrics", "_kernels"},
     {"backbones", "datasets", "kitchens", "models", "splitting"},
-    {"evaluation", "explain", "naming", "training"},
+    {"evaluation", "explain", "group_names", "naming", "training"},
     {"estimator", "inputs", "paper", "paper.run"},
-    {"paper.show", "study"},
+    {"paper.show", "study", "workbench"},
     {"cli", "website", "_released"},
 ]
 LAYER_OF = {part: height for height, layer in enumerate(LAYERS) for part in layer}

@@ -8,6 +8,8 @@ __all__ = ['fit']
 # %% ../../nbs/api/cli/fit.ipynb #aefe5be5
 import os
 import re
+import shlex
+import shutil
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -20,12 +22,12 @@ from ..backbones.encoder import ImageEncoder
 from ..backbones.registry import BACKBONES, describe_backbone
 from ..backbones.text_encoder import SENTENCE_MODEL, TextEncoder
 from .holding_back import fairness_warnings, rows_to_hold_back
-from .labels import LABELS, label_table, save_with_labels
-from .naming import candidates_option, naming_arguments
-from .options import check_writable, reading_options, show_notes
+from .options import candidates_option, check_writable, reading_options, show_notes
 from .summary import accuracy_lines, held_back_scores, tree_lines
 from ..estimator.classifier import HiCEMClassifier
 from ..estimator.discovery import LimitWarning
+from ..estimator.folder import StoredExamples, naming_arguments
+from ..estimator.labels_file import LABELS, save_labels
 from ..estimator.outliers import OutlierWarning
 from ..estimator.settings import counts_by_column
 from ..hierarchy import Hierarchy
@@ -41,6 +43,8 @@ from ..support.downloads import MissingData
 from ..support.image_files import any_oblong, levels_of, open_image
 from ..support.runtime import pick_device
 from ..support.storage import Array, fingerprint
+from ..workbench.history import HISTORY
+from ..workbench.turns import refuse_if_served, taking_turns
 
 # %% ../../nbs/api/cli/fit.ipynb #29a98858
 _LEFT_OVER = re.compile(r"\..*|arrays-[0-9a-f]{24}\.safetensors")
@@ -53,6 +57,7 @@ def _check_destination(folder: Path, *, overwrite: bool) -> None:
     elif folder.exists() and not all(map(_LEFT_OVER.fullmatch, os.listdir(folder))):
         raise ValueError(f"{folder} holds other files than a model. Give --out a new or empty folder.")
     check_writable(folder / "model.json")
+    refuse_if_served(folder)
 
 # %% ../../nbs/api/cli/fit.ipynb #b2f59c55
 def _listed(names: Sequence[str], most: int = 12) -> str:
@@ -135,7 +140,7 @@ def _scores(model: HiCEMClassifier, examples: Labelled, features: Array, held: A
 # %% ../../nbs/api/cli/fit.ipynb #4675a9f4
 def _name(model: HiCEMClassifier, features: Array, candidates: Any, given: dict[str, Any]) -> None:
     try:
-        examples = naming_arguments(model, given, None)
+        examples = naming_arguments(model, given | {"image_folder": None})
         if candidates:
             show_notes(["Splitting by the candidates."])
             model.split_by_names(features, candidates, **examples).refit(
@@ -172,11 +177,14 @@ def _fit_and_save(examples: Labelled, given: dict[str, Any]) -> HiCEMClassifier:
     if candidates or (by_class and examples.features is None if given["names"] is None else given["names"]):
         _name(model, features[~held], candidates, given)
     source["held_back"] = _scores(model, examples, features, held) if held.any() else None
-    table = label_table(model, features[~held], features[held]) if by_class else None
-    _check_destination(given["out"], overwrite=given["overwrite"])  # another fit may have finished meanwhile
-    save_with_labels(model, given["out"], table, pictures=source["images"] if given["pictures"] else None)
-    (given["out"] / REVIEW_PAGE).unlink(missing_ok=True)  # it showed the model that was replaced
-    save_training_features(given["out"], features[~held], features[held])
+    table = StoredExamples(source, features[~held], features[held]).labels(model) if by_class else None
+    _check_destination(out := given["out"], overwrite=given["overwrite"])  # another fit may have finished
+    with taking_turns(out):
+        model.save(out, pictures=source["images"] if given["pictures"] else None)
+        shutil.rmtree(out / HISTORY, ignore_errors=True)  # these two were of the model that was replaced
+        (out / REVIEW_PAGE).unlink(missing_ok=True)
+        save_training_features(out, features[~held], features[held])
+        show_notes(save_labels(out, table))
     return model
 
 # %% ../../nbs/api/cli/fit.ipynb #10a970e7
@@ -293,5 +301,8 @@ def fit(**given: Any) -> None:
         lines += ["No concept split into stable sub-concepts. More rows may reveal some.", ""]
     lines += accuracy_lines((model.source_ or {})["held_back"])
     lines += [f"The fine labels are in {given['out'] / LABELS}."] * examples.concepts.empty
-    lines.append(f"Saved in {given['out']}. `hicem review` shows what each sub-concept is.")
+    lines.append(
+        f"Saved in {given['out']}. `hicem review` writes a page of it. To look, name and mend it, run:"
+    )
+    lines.append(f"hicem workbench {shlex.quote(str(given['out']))}")
     click.echo("\n".join(lines))

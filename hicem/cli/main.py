@@ -18,6 +18,7 @@ from .. import __version__
 # %% ../../nbs/api/cli/main.ipynb #a8146ee5
 COMMANDS = {
     "fit": "Find sub-concepts in a table of examples, or a folder per class.",
+    "workbench": "Look at a model, and name, split and correct it, in the browser.",
     "review": "Write a page that shows each concept through its prototypes.",
     "rename": "Give sub-concepts the names they deserve.",
     "name": "Name sub-concepts automatically, or from a list of candidates.",

@@ -19,10 +19,10 @@ import pandas as pd
 from ..backbones.encoder import ImageEncoder
 from ..backbones.registry import restore_backbone
 from ..backbones.text_encoder import TextEncoder
-from .labels import has_fine_classes
 from .options import FILE, FOLDER, check_output_file, reading_options, show_notes
 from .summary import reading_order
 from ..estimator.classifier import HiCEMClassifier, load
+from ..estimator.folder import as_fitted
 from ..hierarchy import Hierarchy
 from ..inputs.codes import Codes
 from ..inputs.corrections import parse_corrections, read_corrections, settle_categories
@@ -31,6 +31,7 @@ from ..inputs.unlabelled import Unlabelled, read_unlabelled
 from ..support.image_files import any_oblong
 from ..support.storage import Array, atomic_path
 from ..support.text_files import inert
+from ..workbench.history import unlearnt_edits
 
 # %% ../../nbs/api/cli/predict.ipynb #67b26196
 _Columns = list[tuple[str, Sequence[str]]]
@@ -52,7 +53,7 @@ def _answers(model: HiCEMClassifier, features: Any, corrections: Array | None) -
     interventions = None if corrections is None else pd.DataFrame(corrections, columns=list(paths))
     probs, names = model.predict_proba(features, interventions=interventions), model.classes_.astype(str)
     columns: _Columns = [("prediction", names[probs.argmax(1)]), ("probability", _decimals(probs.max(1)))]
-    if has_fine_classes(model):
+    if model._fitted().by_class:
         columns.append(("fine", model.predict_fine(features, interventions=interventions)["class"].tolist()))
     if corrections is not None:
         said = [
@@ -68,7 +69,7 @@ def _source(model: HiCEMClassifier, folder: Path) -> Mapping[str, Any]:
     source = model.source_ or {}
     if (
         source.get("features")
-        or source.get("texts")
+        or source.get("text_model")
         or (source.get("backbone") and source.get("image_column"))
     ):
         return source
@@ -88,8 +89,7 @@ def _features(model: HiCEMClassifier, examples: Unlabelled, given: dict[str, Any
         if backbone.viewing(whole=True).identity != backbone.identity and any_oblong(examples.images):
             show_notes(["Some pictures are oblong. This model crops them, and does not see their edges."])
         return ImageEncoder(backbone, cache=given["cache"], device=given["device"]).transform(examples.images)
-    names = getattr(model, "feature_names_in_", None)
-    return examples.features if names is None else pd.DataFrame(examples.features, columns=names)
+    return examples.features if examples.features is None else as_fitted(model, examples.features)
 
 # %% ../../nbs/api/cli/predict.ipynb #ab72d3b4
 def _kept(examples: Unlabelled, names: Sequence[str]) -> _Columns:
@@ -137,7 +137,7 @@ def _predictions(given: dict[str, Any]) -> str:
     examples = read_unlabelled(
         given["input"], source, options, skip_unreadable=given["skip_unreadable"], **images
     )
-    kept, notes = _kept(examples, given["keep"]), list(examples.notes)
+    kept, notes = _kept(examples, given["keep"]), [*unlearnt_edits(given["folder"]), *examples.notes]
     if given["corrections"]:
         corrections = _from_table(given, source, hierarchy, examples, options, notes)
     show_notes(notes)

@@ -10,11 +10,9 @@ from pathlib import Path
 
 import click
 
-from .editing import Opened
-from .labels import note_stale_page, save_with_labels
+from .editing import editing, show_result
 from .options import FOLDER
-from .summary import tree_lines
-from ..estimator.classifier import load
+from ..estimator.classifier import HiCEMClassifier, load
 from ..hierarchy import Hierarchy
 from ..inputs.corrections import find_concept
 from ..inputs.source import stored_features
@@ -28,6 +26,13 @@ def _renaming(text: str, hierarchy: Hierarchy) -> tuple[str, str]:
     return hierarchy.paths[find_concept(concept, hierarchy)], " ".join(name.split())
 
 # %% ../../nbs/api/cli/rename.ipynb #709523c4
+def _rename(model: HiCEMClassifier, names: tuple[str, ...]) -> None:
+    renamings = dict(_renaming(text, model.hierarchy_) for text in names)
+    if len(renamings) < len(names):
+        raise ValueError("A concept is given more than one name. Keep one for each.")
+    model.rename(renamings)
+
+
 @click.command()
 @click.argument("folder", metavar="DIR", type=FOLDER)
 @click.argument("names", metavar="CONCEPT=NAME...", nargs=-1, required=True)
@@ -36,14 +41,10 @@ def rename(folder: Path, names: tuple[str, ...]) -> None:
 
     For example: hicem rename model fruit/1=apple "fruit/2=sweet cherry"
     """
-    model = load(folder)
-    renamings = dict(_renaming(text, model.hierarchy_) for text in names)
-    if len(renamings) < len(names):
-        raise ValueError("A concept is given more than one name. Keep one for each.")
-    model = model.rename(renamings)
-    if stored := stored_features(model, folder):
-        save_with_labels(model, folder, Opened(model, *stored).labels())
-    else:
+    if stored_features(model := load(folder), folder):
+        with editing(folder) as (edited, _):
+            _rename(edited, names)
+    else:  # a name needs no examples
+        _rename(model, names)
         model.save(folder)
-    click.echo("\n".join(tree_lines(model)))
-    note_stale_page(folder)
+        show_result(model, folder)

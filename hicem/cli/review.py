@@ -5,14 +5,13 @@
 # %% auto #0
 __all__ = ['review_page', 'review']
 
-# %% ../../nbs/api/cli/review.ipynb #fc33ffc2
+# %% ../../nbs/api/cli/review.ipynb #271ff11e
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..backbones.base import Backbone
@@ -20,6 +19,7 @@ from ..backbones.encoder import ImageEncoder
 from ..backbones.registry import restore_backbone
 from .options import FOLDER, check_output_file, show_notes
 from .summary import accuracy_lines, concept_table
+from ..estimator.changes import trail
 from ..estimator.classifier import HiCEMClassifier, load
 from ..estimator.pictures import regions, shown_rows
 from ..explain.regions import data_address, small_jpeg, spotlight
@@ -27,20 +27,14 @@ from ..inputs.source import REVIEW_PAGE, recorded_levels, training_features, tra
 from ..support.image_files import open_image
 from ..support.progress import progress
 from ..support.storage import Array, write_text
+from ..workbench.history import unlearnt_edits
+from ..workbench.nodes import telling_columns
 
 # %% ../../nbs/api/cli/review.ipynb #c20c9af7
 def _chosen(members: Sequence[int]) -> dict[str, list[int]]:
     "Rows to show by heading, from all of a concept's rows, strongest first."
     groups = dict(zip(["Strongest", "Others, down to the weakest"], shown_rows(members), strict=True))
     return {heading: rows for heading, rows in groups.items() if rows}
-
-# %% ../../nbs/api/cli/review.ipynb #55a2890d
-def _telling_columns(features: Array, inside: Array, outside: Array, count: int = 4) -> list[int]:
-    if not inside.any() or not outside.any():
-        return list(range(min(count, features.shape[1])))
-    gap = np.abs(features[inside].mean(0) - features[outside].mean(0))
-    columns: list[int] = np.argsort(-gap / features.std(0).clip(min=1e-12), kind="stable")[:count].tolist()
-    return columns
 
 # %% ../../nbs/api/cli/review.ipynb #6ea504b9
 def _lit(model: HiCEMClassifier, backbone: Backbone, path: Path, features: Array, column: int) -> str:
@@ -52,7 +46,7 @@ def _lit(model: HiCEMClassifier, backbone: Backbone, path: Path, features: Array
 def _numbers(model: HiCEMClassifier, features: Array, labels: Array, column: int) -> dict[str, Any]:
     inside, side = labels[:, column] == 1, model.hierarchy_.parents[column]
     outside = ~inside & (labels[:, side.concept] == side.positive) if side else labels[:, column] == 0
-    shown = _telling_columns(features, inside, outside)
+    shown = telling_columns(features, inside, outside)
     groups = {"Mean here": inside, f"Mean in the rest{' of the parent' if side else ''}": outside}
     return {
         "names": [(model.source_ or {})["features"][position] for position in shown],
@@ -72,8 +66,8 @@ def _concept_views(
         yield {
             **figures.loc[path].dropna().to_dict(),
             "column": column,
-            "path": path,
-            "absent": hierarchy.paths[side.concept] if side and not side.positive else None,
+            "title": "/".join(trail(hierarchy, column)),
+            "absent": "/".join(trail(hierarchy, side.concept)) if side and not side.positive else None,
             "groups": _chosen([row for row in members if row in among] if among else members),
             "other_names": model.suggested_names_.get(path, [])[1:],
             "classes": [(name, count / len(members)) for name, count in commonest],
@@ -108,7 +102,7 @@ def review_page(
     if images:
         shown = {row for view in leaves for rows in view["groups"].values() for row in rows}
         for row in progress(shown, "thumbnails", unit="image"):
-            thumbnails[row] = data_address(small_jpeg(open_image(images[row], levels), 192))
+            thumbnails[row] = data_address(small_jpeg(open_image(images[row], levels), 256))
     if images and backbone and features is not None:
         for view in progress(leaves, "regions", unit="concept"):
             rows = view["groups"].get("Strongest", [])[:3]
@@ -140,6 +134,7 @@ def review(folder: Path, out: Path | None, overwrite: bool, **given: Any) -> Non
     "Write one self-contained page that shows each concept of the model in DIR through its examples."
     model, page = load(folder), out or folder / REVIEW_PAGE
     check_output_file(page, overwrite=overwrite or out is None)
+    show_notes(unlearnt_edits(folder))
     source, carries = model.source_ or {}, bool(model._fitted().pictures)
     at_hand = given["image_folder"] or all(Path(image).is_file() for image in source.get("images") or [])
     wanted = source.get("images") and (at_hand or given["regions"] or not carries)

@@ -116,6 +116,8 @@ class Editing:
         return self._state
 
     def _space(self, X: Any) -> Space:
+        if isinstance(X, Space):  # a caller that edits many times keeps it
+            return X
         state, features = self._fitted(), read_features(self, X)
         if len(features) != len(state.targets):
             raise ValueError(

@@ -67,16 +67,16 @@ def heat_maps(backbone: Backbone, image: Image.Image, directions: Array) -> list
     return [_heat(features @ direction, layers) for direction in units]
 
 # %% ../../nbs/api/explain/regions.ipynb #e67b24b7
-def spotlight(image: Image.Image, heat: Array, preprocessing: Preprocessing) -> Image.Image:
-    "`image`, at most 224 pixels wide, lit by `heat`."
+def spotlight(image: Image.Image, heat: Array, preprocessing: Preprocessing, side: int = 224) -> Image.Image:
+    "`image`, at most `side` pixels wide, lit by `heat`."
     seen = image
     if not (preprocessing.stretch and preprocessing.resize == preprocessing.crop):
-        scale = max(1, 224 // preprocessing.crop)
+        scale = max(1, side // preprocessing.crop)
         larger = Preprocessing(
             preprocessing.resize * scale, preprocessing.crop * scale, preprocessing.stretch
         )
         seen = Image.fromarray(larger.pixels(image))
-    (seen := seen.convert("RGB")).thumbnail((224, 224))
+    (seen := seen.convert("RGB")).thumbnail((side, side))
     light = Image.fromarray(np.rint(255 * heat**0.5).astype(np.uint8)).resize(
         seen.size, Image.Resampling.BICUBIC
     )

@@ -91,10 +91,11 @@ def _opened(file: Path | BytesIO) -> Image.Image:
     return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
-def decode_image(path: Path, levels: Levels | None = None) -> Image.Image:
-    "`open_image`, with Pillow's own errors."
+def decode_image(path: Path, levels: Levels | None = None, least: int | None = None) -> Image.Image:
+    "`open_image`, with Pillow's own errors. A JPEG may come smaller, with no side under `least`."
     try:
         with _opened(path) as image:
+            image.draft(None, (least, least) if least else None)
             return as_viewed(image, levels)
     except UNREADABLE:
         data = path.read_bytes()

@@ -123,6 +123,7 @@ FORMAT_VERSIONS = {
     "kitchens": 2,
     "kitchen-features": 2,
     "playground": 2,
+    "history": 1,
 }
 
 

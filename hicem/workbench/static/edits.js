@@ -1,0 +1,86 @@
+// The dialogs that make edits. Each keeps the revision at which it was opened.
+import { button, count, dialog, h } from "./dom.js";
+import { strip } from "./examples.js";
+import { childrenOf, edit, state } from "./store.js";
+
+const KEYS = [..."1234567890abcdefgijlopqrtuvwxy"]; // H, K, M, N, S and Z have other uses
+
+function editDialog(heading, content, verb, perform) {
+  const { revision } = state;
+  dialog(heading, content, { verb, submit: () => perform(revision) });
+}
+
+function nameField(value, offers = []) {
+  const input = h("input", { type: "text", value, required: true, maxlength: 100, dir: "auto", autocomplete: "off" });
+  const use = (name) => () => ((input.value = name), input.focus());
+  const chips = [...new Set(offers)].map((name) => button(name, use(name), { class: "chip" }));
+  return [input, [h("label", {}, "Name", input), h("div", { class: "row" }, chips)]];
+}
+
+export function rename(node) {
+  const [input, field] = nameField(node.name, node.suggestions);
+  editDialog(`Rename ${node.title}`, field, "Rename", (revision) => edit("rename", { path: node.path, name: input.value }, revision));
+}
+
+export function split(node) {
+  const isTop = node.parent === null;
+  const own = childrenOf(node.path).filter((child) => child.positive).length;
+  const input = h("input", { type: "number", min: isTop ? 1 : 2, max: node.size, value: Math.max(2, own + 1), required: true });
+  const effect = isTop ? "Its groups are found afresh. Your names and answers are kept where they fit, and 1 removes the groups." : "The new groups stand beside it.";
+  const fields = [h("label", {}, "How many groups?", input), h("p", { class: "faint" }, effect)];
+  editDialog(`Split ${node.title}`, fields, "Split", (revision) => edit("split", { path: node.path, n: Number(input.value) }, revision));
+}
+
+export function merge(nodes) {
+  const named = nodes.find((node) => !node.provisional) ?? nodes[0];
+  const [input, field] = nameField(named.name, nodes.flatMap((node) => [node.name, ...node.suggestions.slice(0, 3)]));
+  const shown = nodes.map((node) => h("div", { class: "choice" }, h("b", { dir: "auto" }, node.name), strip(node, 4)));
+  const paths = nodes.map((node) => node.path);
+  editDialog(`Merge ${count(nodes.length, "group")}`, [h("div", { class: "choices" }, shown), field], "Merge", (revision) => edit("merge", { paths, name: input.value }, revision));
+}
+
+export function drop(nodes) {
+  const text = h("p", {}, `Its ${count(nodes.reduce((sum, node) => sum + node.size, 0), "example")} stay in the data, without this label. You can undo it.`);
+  const paths = nodes.map((node) => node.path);
+  editDialog(`Drop ${nodes.map((node) => node.title).join(" and ")}`, text, "Drop", (revision) => edit("drop", { paths }, revision));
+}
+
+export async function move(rows, destination, revision, spreads = false) {
+  await edit(spreads ? "answer" : "move", { rows, ...destination }, revision);
+  document.dispatchEvent(new Event("moved"));
+}
+
+// A button for each of `nodes`, with a key.
+export function choices(nodes, pick, current = []) {
+  const choice = (node, n) => {
+    const label = state.byClass && node.parent !== null ? node.title.slice(node.title.indexOf(" › ") + 3) : node.title;
+    const own = button(label, () => pick(node), { key: KEYS[n], class: "choice", "aria-current": current.includes(node.path) && "true" });
+    own.append(strip(node, 4));
+    return own;
+  };
+  return h("div", { class: "choices" }, nodes.map(choice));
+}
+
+export const leavesUnder = (node) => (childrenOf(node.path).length ? childrenOf(node.path).flatMap(leavesUnder) : [node]);
+
+export function moveDialog(rows, top) {
+  const { revision } = state;
+  const targets = leavesUnder(top).filter((node) => node !== top);
+  const none = h("p", {}, `${top.title} has no groups yet. Choose “New group” instead.`);
+  const content = (attempt) => (targets.length ? choices(targets, (node) => attempt(() => move(rows, { to: node.path }, revision))) : none);
+  dialog(`Move ${count(rows.length, "example")} to`, content, { wide: true });
+}
+
+// `place` is where the group goes: {to: its parent's path, positive}. An answer spreads, and a move does not.
+export function newGroup(rows, place, { spreads = false } = {}) {
+  const [input, field] = nameField("");
+  const spread = h("input", { type: "checkbox", checked: spreads });
+  const option = h("label", { class: "row" }, spread, "Bring along the examples that are alike");
+  const create = (revision) => move(rows, { ...place, name: input.value }, revision, spread.checked);
+  editDialog(`New group in ${state.byPath.get(place.to).title}`, [field, option], "Create", create);
+}
+
+export function mergeDialog(node) {
+  const siblings = childrenOf(node.parent).filter((other) => other !== node && other.positive === node.positive);
+  const box = dialog(`Merge ${node.title} with`, choices(siblings, (other) => (box.close(), merge([node, other]))), { wide: true });
+}

@@ -1,0 +1,102 @@
+// A grid of examples that loads as one scrolls, and in which one selects with the mouse or the keys.
+import { button, count, empty, fill, h } from "./dom.js";
+import { cards, content, enlarge } from "./examples.js";
+import { startDrag } from "./dragging.js";
+import { state } from "./store.js";
+
+const PAGE = 60;
+
+// `memory` outlives a redraw of the page. With `choose`, a click picks one example and nothing is selected.
+export async function gallery(ids, memory, { columns, path, caption, choose, selection, label = "Examples" }) {
+  const loaded = [];
+  const grid = h("div", { class: `gallery ${state.kind}`, role: "listbox", "aria-label": label, "aria-multiselectable": String(!!selection), onkeydown });
+  const end = h("div", { class: "more" });
+  let anchor = (memory.cursor ??= 0);
+  let loading;
+
+  function mark() {
+    [...grid.children].forEach((tile, n) => {
+      tile.setAttribute("aria-selected", selection ? selection.has(ids[n]) : ids[n] === memory.chosen);
+      tile.tabIndex = n === Math.min(memory.cursor, loaded.length - 1) ? 0 : -1;
+    });
+  }
+
+  function activate(n, { shiftKey }) {
+    memory.cursor = n;
+    if (choose) choose(loaded[n], n);
+    else if (!selection) enlarge(loaded, n, path);
+    else if (shiftKey) selection.add(ids.slice(Math.min(anchor, n), Math.max(anchor, n) + 1));
+    else selection.toggle(ids[(anchor = n)]);
+    mark();
+  }
+
+  function tile(card, n) {
+    const events = { onclick: (event) => activate(n, event) };
+    if (selection) {
+      events.ondblclick = () => enlarge(loaded, n, path);
+      events.ondragstart = (event) => startDrag(event, { rows: selection.has(card.id) ? selection.ids() : [card.id], path });
+    }
+    const own = { class: "tile", role: "option", title: card.title, "data-id": `tile ${n}`, "data-example": card.id, draggable: String(!!selection) };
+    const words = caption?.(card);
+    return h("div", { ...own, ...events }, content(card), card.answered && h("span", { class: "tick", title: "You placed this" }, "✓"), words && h("span", { class: "caption", dir: "auto" }, words));
+  }
+
+  async function load(howMany) {
+    const start = loaded.length;
+    const more = await cards(ids.slice(start, start + howMany), columns);
+    loaded.push(...more);
+    grid.append(...more.map((card, n) => tile(card, start + n)));
+    memory.shown = loaded.length;
+    fill(end, loaded.length < ids.length && `Loading ${count(ids.length - loaded.length, "more example")}…`);
+    mark();
+  }
+
+  function loadMore() {
+    if (loaded.length >= ids.length) return;
+    const again = () => (watcher.unobserve(end), watcher.observe(end)); // the end may still be in view
+    const failed = (error) => fill(end, error.message, " ", button("Try again", loadMore));
+    loading ??= load(PAGE).then(again, failed).finally(() => (loading = null));
+  }
+
+  function onkeydown(event) {
+    const n = [...grid.children].indexOf(event.target);
+    const width = getComputedStyle(grid).gridTemplateColumns.split(" ").length;
+    const to = { ArrowLeft: n - 1, ArrowRight: n + 1, ArrowUp: n - width, ArrowDown: n + width, Home: 0, End: loaded.length - 1 }[event.key];
+    if (to !== undefined && !event.altKey) {
+      memory.cursor = Math.max(0, Math.min(loaded.length - 1, to));
+      if (!event.shiftKey) anchor = memory.cursor;
+      if (choose || (event.shiftKey && selection)) activate(memory.cursor, event);
+      mark();
+      grid.children[memory.cursor].focus();
+    } else if (event.key === " " || (event.key === "Enter" && choose)) activate(n, event);
+    else if (event.key === "Enter") enlarge(loaded, n, path);
+    else if (event.key === "a" && (event.ctrlKey || event.metaKey) && selection) selection.add(ids);
+    else return;
+    event.preventDefault();
+  }
+
+  if (!ids.length) return empty("There are no examples here.");
+  const watcher = new IntersectionObserver((seen) => seen.some((entry) => entry.isIntersecting) && loadMore(), { root: document.querySelector("main"), rootMargin: "600px" });
+  await load(Math.max(PAGE, memory.shown ?? 0));
+  watcher.observe(end);
+  selection?.listeners.set("gallery", mark);
+  return h("div", {}, grid, end);
+}
+
+// Some examples, and who to tell when that changes.
+export function makeSelection() {
+  const chosen = new Set();
+  const listeners = new Map();
+  const changing = (change) => (argument) => {
+    change(argument);
+    listeners.forEach((listener) => listener());
+  };
+  return {
+    listeners,
+    has: (id) => chosen.has(id),
+    ids: () => [...chosen],
+    add: changing((ids) => ids.forEach((id) => chosen.add(id))),
+    toggle: changing((id) => chosen.delete(id) || chosen.add(id)),
+    clear: changing(() => chosen.clear()),
+  };
+}

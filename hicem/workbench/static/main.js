@@ -1,0 +1,87 @@
+// Which page is shown, and the parts around it.
+import { button, count, empty, fill, h } from "./dom.js";
+import { onShortcut, showKeys } from "./keys.js";
+import { drawTraining, modelPage } from "./model.js";
+import { nodePage } from "./node.js";
+import { predictionsPage } from "./predictions.js";
+import { questionsPage } from "./questions.js";
+import { address, edit, showError, state, watch } from "./store.js";
+import { drawTree, overview, walkTree } from "./tree.js";
+
+const PAGES = new Map(Object.entries({ node: nodePage, questions: questionsPage, predictions: predictionsPage, model: modelPage }));
+const main = document.querySelector("main");
+const [tree, banners, training, undo, redo] = ["tree", "banners", "training", "undo", "redo"].map((id) => document.getElementById(id));
+let memory = {}; // the page's own, until another is opened
+let focused; // the `data-id` of the last control outside a dialog to have the focus
+let turn = 0;
+
+function route() {
+  const [, name = "", search] = location.hash.match(/^#\/(\w*)\??(.*)/) ?? [];
+  return { name, parameters: new URLSearchParams(search) };
+}
+
+function restoreFocus() {
+  if (document.activeElement !== document.body && !document.activeElement.closest("dialog:not([open])")) return;
+  const same = [...document.querySelectorAll("[data-id]")].find((control) => control.dataset.id === focused && !control.disabled);
+  (same ?? main.querySelector(".tile[tabindex='0']") ?? main).focus({ preventScroll: true });
+}
+
+async function draw({ isNew = false } = {}) {
+  const { name, parameters } = route();
+  const path = name === "node" ? parameters.get("path") : null;
+  const own = ++turn;
+  if (name === "node" && !state.byPath.has(path)) return location.replace("#/");
+  if (isNew) memory = {};
+  for (const link of document.querySelectorAll("[data-view]")) link.ariaCurrent = link.dataset.view === (path || !PAGES.has(name) ? "tree" : name) ? "page" : null;
+  drawTree(tree, path);
+  if (isNew) tree.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
+  main.ariaBusy = "true";
+  main.inert = true; // a key must not answer a question that is about to be replaced
+  const slow = isNew && setTimeout(() => own === turn && fill(main, empty("Loading…")), 400);
+  let page;
+  try {
+    page = await (PAGES.get(name) ?? overview)(parameters, memory, draw);
+  } catch (error) {
+    page = empty(error.message, " ", button("Try again", draw));
+  }
+  clearTimeout(slow);
+  if (own !== turn) return;
+  const top = isNew ? 0 : main.scrollTop;
+  Object.assign(fill(main, page), { scrollTop: top, ariaBusy: "false", inert: false });
+  if (document.hasFocus()) restoreFocus();
+}
+
+// A page whose node was renamed follows it, and one whose node is gone gives way to its parent's.
+function onTree({ detail: earlier }) {
+  const { name, parameters } = route();
+  const at = earlier?.findIndex((node) => node.path === parameters.get("path")) ?? -1;
+  if (name !== "node" || at < 0 || state.byPath.has(earlier[at].path)) return draw();
+  const heir = earlier.length === state.nodes.length ? state.nodes[at].path : earlier[at].parent;
+  history.replaceState(null, "", heir === null ? "#/" : address(heir, earlier.length === state.nodes.length && parameters.get("tab")));
+  draw({ isNew: true });
+}
+
+function onStatus() {
+  const moved = state.missing > 0 && `${count(state.missing, "picture")} cannot be found. If they have moved, stop the workbench and start it again with --image-folder and their new folder. You can still edit.`;
+  const lines = [state.offline, state.failure, moved, ...(state.notes ?? [])].filter(Boolean);
+  if (banners.textContent !== lines.join("")) fill(banners, lines.map((line) => h("p", { role: "alert" }, line)));
+  if (!state.run) return;
+  const [last, next] = [state.position > 0 && state.summaries[state.position], state.summaries[state.position + 1]];
+  Object.assign(undo, { disabled: !last, title: last ? `Undo: ${last}` : "" });
+  Object.assign(redo, { disabled: !next, title: next ? `Redo: ${next}` : "" });
+  drawTraining(training);
+}
+
+document.addEventListener("tree", onTree);
+document.addEventListener("status", onStatus);
+document.addEventListener("moved", () => memory.selection?.clear());
+document.addEventListener("dialogclosed", () => main.inert || restoreFocus());
+document.addEventListener("focusin", ({ target }) => target.closest("dialog") || (focused = target.dataset.id));
+document.addEventListener("keydown", onShortcut);
+addEventListener("hashchange", () => state.run && draw({ isNew: true }));
+tree.addEventListener("keydown", walkTree);
+undo.onclick = () => edit("undo").catch(showError);
+redo.onclick = () => edit("redo").catch(showError);
+document.getElementById("keys").onclick = showKeys;
+document.getElementById("skip").onclick = () => (main.querySelector(".tile[tabindex='0']") ?? main).focus();
+watch();

@@ -1,0 +1,71 @@
+// One node's page: its name, what can be done to it, and its examples.
+import { button, count, fill, h } from "./dom.js";
+import { drop, mergeDialog, moveDialog, newGroup, rename, split } from "./edits.js";
+import { groupsOf } from "./examples.js";
+import { gallery, makeSelection } from "./gallery.js";
+import { mapView } from "./map.js";
+import { address, api, childrenOf, edit, isClass, query, showError, state, topOf } from "./store.js";
+import { childRows, figures, shownName } from "./tree.js";
+
+const ADVICE = {
+  typical: "The examples at the heart of the group.",
+  borderline: "The examples whose neighbours are most often in another group. Mistakes gather here.",
+  all: "From the most typical to the least.",
+  loose: "These have no group, since theirs was dropped or none was found.",
+};
+
+function heading(node, children) {
+  const above = (own) => (own ? [above(state.byPath.get(own.parent)), h("a", { href: address(own.path), dir: "auto" }, shownName(own)), " › "] : []);
+  const isTop = node.parent === null;
+  const hasSiblings = !isTop && childrenOf(node.parent).some((other) => other !== node && other.positive === node.positive);
+  const use = (name) => button(name, () => edit("rename", { path: node.path, name }).catch(showError), { class: "chip", title: `Rename it to ${name}` });
+  const offers = node.suggestions.filter((name) => name !== node.name).map(use);
+  if (node.provisional && !node.suggestions.length && state.kind !== "numbers") offers.push(button("Suggest names", () => edit("name").catch(showError), { class: "chip" }));
+  return [
+    h("div", { class: "row" },
+      h("h1", { class: "grow" }, above(state.byPath.get(node.parent)), h("bdi", { class: node.provisional && "provisional" }, shownName(node))),
+      !isClass(node) && button("Rename", () => rename(node), { key: "r" }),
+      (isTop || !children.length) && button("Split", () => split(node), { key: "s" }),
+      hasSiblings && button("Merge", () => mergeDialog(node), { key: "j" }),
+      !isClass(node) && button("Drop", () => drop([node]), { key: "d" })),
+    h("div", { class: "row" }, h("span", { class: "faint" }, figures(node), node.suggestions.length > 1 && " · or perhaps"), offers),
+  ];
+}
+
+function selectionBar(node, children, selection, everything) {
+  const bar = h("div", { class: "bar" });
+  const isParent = children.length > 0 || node.parent === null;
+  const place = isParent ? { to: node.path } : { to: node.parent, positive: node.positive };
+  const actions = [
+    button("Move to", () => moveDialog(selection.ids(), topOf(node)), { key: "m" }),
+    button("New group", () => newGroup(selection.ids(), place), { key: "n" }),
+    button("Clear", selection.clear, { key: "c" }),
+  ];
+  const summary = h("span", { class: "grow", role: "status" });
+  function update() {
+    const n = selection.ids().length;
+    actions.forEach((action) => (action.disabled = !n));
+    fill(summary, n ? `${count(n, "example")} selected. Drag to a group in the tree, or:` : "Click to select, with Shift for a run. Double-click to enlarge.");
+  }
+  selection.listeners.set("bar", update);
+  update();
+  return fill(bar, summary, everything && button("Select all", () => selection.add(everything)), actions);
+}
+
+export async function nodePage(parameters, memory) {
+  const node = state.byPath.get(parameters.get("path"));
+  const children = childrenOf(node.path);
+  const tabs = { groups: children.length > 0 && "Groups", typical: "Typical", borderline: "Borderline", all: "All", loose: node.loose > 0 && `In no group (${node.loose})`, map: "Map" };
+  const offered = Object.keys(tabs).filter((name) => tabs[name]);
+  const tab = offered.includes(parameters.get("tab")) ? parameters.get("tab") : offered[0];
+  const link = (name) => h("a", { href: address(node.path, name), "aria-current": name === tab && "page", "data-id": `tab ${name}` }, tabs[name]);
+  const top = [heading(node, children), h("nav", { class: "tabs", "aria-label": "Examples" }, offered.map(link))];
+  if (tab === "groups") return [top, childRows(node)];
+
+  const selection = (memory.selection ??= makeSelection());
+  const caption = (card) => groupsOf(card).filter((own) => topOf(own) === topOf(node) && own !== node).map(shownName).join(", ");
+  const options = { path: node.path, selection, caption };
+  if (tab === "map") return [top, mapView(node, memory, options), selectionBar(node, children, selection)];
+  const { ids, columns } = await api(`examples/${tab}${query(node.path)}`);
+  return [top, h("p", { class: "faint" }, ADVICE[tab]), await gallery(ids, memory, { ...options, columns }), selectionBar(node, children, selection, ids)];
+}

@@ -1,0 +1,307 @@
+"The workbench in Chromium. What the page says is checked against the exported files and the reloaded model."
+
+import io
+import shutil
+import threading
+from contextlib import contextmanager
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from zipfile import ZipFile
+
+import numpy as np
+import pandas as pd
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from synthetic_workbench import AWKWARD, colours, path_of, same_model
+from test_commands import hicem
+
+from hicem import HiCEMClassifier, load
+from hicem.paper.show.screens import find_chromium
+from hicem.workbench import open_workbench
+from hicem.workbench.session import Session
+
+pytestmark = pytest.mark.skipif(not find_chromium(), reason="there is no chromium on PATH")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    expect.set_options(timeout=120_000)  # a busy machine is no fault
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=find_chromium()) as own:
+        yield own
+
+
+@contextmanager
+def opened(browser, address, **options):
+    "A page that must raise no error, and ask nothing of any other address."
+    with browser.new_context(**{"viewport": {"width": 1280, "height": 900}} | options) as context:
+        page, faults = context.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda request: address in request.url or faults.append(request.url))
+        page.goto(address)
+        settle(page)
+        yield page
+        assert faults == []
+
+
+@pytest.fixture
+def page(browser, swatch_model):
+    with open_workbench(swatch_model) as workbench, opened(browser, workbench.address) as page:
+        yield page
+
+
+def settle(page):
+    page.evaluate("new Promise((done) => setTimeout(done))")  # after any `hashchange`
+    expect(page.locator("body:not(.busy) main[aria-busy=false]")).to_be_visible()
+
+
+def click(page, name, role="button"):
+    page.get_by_role(role, name=name, exact=True).last.click()
+    settle(page)
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+        settle(page)
+
+
+def in_tree(page, path):
+    return page.locator(f'#tree a[data-id="tree {path}"]')
+
+
+def visit(page, path, tab=None):
+    in_tree(page, path).click()
+    settle(page)
+    if tab:
+        click(page, tab, "link")
+
+
+def download(page, label):
+    click(page, "Model and export", "link")
+    with page.expect_download() as saved:
+        click(page, label)
+    return io.BytesIO(saved.value.path().read_bytes())
+
+
+def exported(page):
+    "The training pictures' fine labels, by file."
+    table = pd.read_csv(download(page, "Labels as a table"), index_col="image")
+    return table["fine"][table.index.str.startswith("train")]
+
+
+def selected(page):
+    return [tile.get_attribute("title") for tile in page.locator(".tile[aria-selected=true]").all()]
+
+
+def test_every_edit_and_its_undo_reach_the_export_and_the_model(page, swatch_model):
+    first = load(swatch_model)
+    red, green, yellow = (path_of(first, colour) for colour in ("red", "green", "yellow"))
+    versions = [exported(page)]
+    colour = pd.Series(colours(versions[0].index), versions[0].index)
+
+    def check(expected):
+        "The last edit gave these labels, and undo and redo go between them and those before."
+        for step, labels in (("Undo", versions[-1]), ("Redo", expected)):
+            click(page, step)
+            assert exported(page).to_dict() == labels.to_dict()
+        versions.append(expected)
+
+    visit(page, red)
+    click(page, "Rename")
+    page.get_by_label("Name", exact=True).fill("red")
+    click(page, "Rename")
+    expect(page.locator("h1")).to_contain_text("red")
+    check(versions[-1].replace(red, "warm/red"))
+
+    in_tree(page, green).drag_to(in_tree(page, yellow))
+    page.get_by_label("Name", exact=True).fill("both")
+    click(page, "Merge")
+    check(versions[-1].replace([green, yellow], "warm/both"))
+
+    visit(page, "warm/both")
+    click(page, "Split")
+    click(page, "Split")
+    assert pd.crosstab(split := exported(page), colour).max().tolist() == [40] * 4 and split.nunique() == 4
+    check(split)
+
+    visit(page, "warm/red", "All")
+    page.locator(".tile").nth(0).click()
+    page.locator(".tile").nth(2).click(modifiers=["Shift"])
+    assert len(dragged := selected(page)) == 3
+    page.locator(".tile").nth(1).drag_to(in_tree(page, "warm/both"))
+    expect(page.locator(".tile")).to_have_count(37)
+    check(versions[-1].mask(colour.index.isin(dragged), "warm/both"))
+
+    visit(page, "warm", "Map")
+    page.locator(".plot").get_by_role("button", name="red", exact=True).click()
+    expect(page.locator(".tile[aria-selected=true]")).to_have_count(37)
+    click(page, "New group")
+    page.get_by_label("Name", exact=True).fill(AWKWARD)
+    click(page, "Create")
+    expect(page.locator("#tree").get_by_text(AWKWARD, exact=True)).to_be_visible()
+    check(versions[-1].replace("warm/red", "warm/" + AWKWARD.replace("/", "\\/")))
+
+    visit(page, "warm")
+    page.get_by_role("checkbox", name="both").check()
+    click(page, "Drop them")
+    click(page, "Drop")
+    check(versions[-1].replace("warm/both", "warm"))
+
+    expect(page.locator("#training")).to_contain_text("6 edits behind")
+    click(page, "Retrain")
+    assert exported(page).equals(versions[-1])  # the page is usable meanwhile
+    expect(page.locator("#training")).to_contain_text("up to date")
+    expect(page.get_by_role("row", name="every concept corrected")).to_contain_text("100.0%")
+    model = load(swatch_model)
+    assert (
+        dict(zip(model.source_["image_names"], model.fine_labels_["class"], strict=True))
+        == versions[-1].to_dict()
+    )
+    assert (
+        AWKWARD.replace("/", "\\/")
+        in hicem("predict", swatch_model, swatch_model.parent / "photos/test").stdout
+    )
+    assert len(ZipFile(download(page, "Labels as folders")).namelist()) == 1 + 172
+    ZipFile(download(page, "The model")).extractall(swatch_model.parent / "theirs")
+    features = Session(swatch_model.parent / "theirs/model").examples.features
+    assert same_model(load(swatch_model.parent / "theirs/model"), model, features)
+
+    click(page, "Go back to the first fit")
+    assert exported(page).equals(versions[0]) and same_model(load(swatch_model), first, features)
+    assert page.title().endswith("workbench")
+
+
+def tab_to(page, name):
+    for _ in range(60):
+        press(page, "Tab")
+        if page.evaluate(
+            "document.activeElement.dataset.id ?? document.activeElement.textContent"
+        ).startswith(name):
+            return
+    raise AssertionError(f"Tab never reaches {name}.")
+
+
+def test_the_keys_alone_edit_and_answer(page, swatch_model):
+    tab_to(page, "tree ")
+    press(page, "End", "Enter", "r", *"mine", "Enter")
+    expect(page.locator("h1")).to_contain_text("mine")
+    tab_to(page, "tile")
+    press(page, "ArrowRight", "Enter", "h")
+    expect(page.get_by_alt_text("lit where")).to_be_visible()
+    press(page, "Escape", "Shift+ArrowRight")
+    assert len(moved := selected(page)) == 2
+    press(page, "m", "1", "Space")
+    (lone,) = selected(page)
+    press(
+        page, "n", *"odd", "Enter", "s", "Enter", "Control+z", "j", "2", "Escape", "d", "Enter", "Control+z"
+    )
+
+    tab_to(page, "Questions")
+    press(page, "Enter")
+    skipped = page.locator("figcaption span").inner_text()
+    press(page, "s")
+    assert (asked := page.locator("figcaption span").inner_text()) != skipped
+    press(page, "n", *"said", "Enter")
+    assert page.locator("figcaption span").inner_text() != asked
+    press(page, "Control+z")
+    expect(page.locator("figcaption span")).to_have_text(asked)
+    press(page, "Control+Shift+z", "1")
+    expect(page.locator("main")).to_contain_text("5 answers so far")
+
+    labels = exported(page)
+    assert set(labels[moved]) == {"warm/1"} and labels[lone] == "warm/odd"
+    assert labels[asked].endswith("/said") and (labels == labels[asked]).sum() > 1  # it spread
+
+
+def test_a_loop_on_the_map_selects_what_it_holds(page):
+    visit(page, "warm", "Map")
+    box, dots = (
+        page.locator("canvas").bounding_box(),
+        page.request.get(f"{page.url.split('#')[0]}api/map?path=warm").json(),
+    )
+    own = np.array([dot[1:3] for dot in dots if dot[3] == "warm/1"])
+    (left, top), (right, bottom) = own.min(0) - 0.01, own.max(0) + 0.01
+    for n, (x, y) in enumerate([(left, top), (right, top), (right, bottom), (left, bottom)]):
+        page.mouse.move(
+            box["x"] + box["width"] * (0.025 + 0.95 * x), box["y"] + box["height"] * (0.025 + 0.95 * y)
+        )
+        page.mouse.down() if n == 0 else None
+    page.mouse.up()
+    inside = {row for row, x, y, _ in dots if left < x < right and top < y < bottom}
+    expect(page.locator(".bar")).to_contain_text(f"{len(inside)} examples selected")
+    expect(page.locator(".tile").first).to_be_visible()
+    assert {int(tile.get_attribute("data-example")) for tile in page.locator(".tile").all()} <= inside
+
+
+def test_a_correction_changes_the_class_of_an_upload(page, swatch_model):
+    click(page, "Predictions", "link")
+    page.get_by_label("Try a picture").set_input_files(swatch_model.parent / "photos/test/cold/blue41.png")
+    expect(page.locator("figcaption span")).to_have_text("Your own")
+    expect(page.locator(".verdict h2")).to_contain_text("cold")
+    click(page, "Show every concept")
+    page.get_by_role("button", name="2: Yes").click()
+    expect(page.locator(".verdict")).to_contain_text("Without your corrections: cold")
+    expect(page.locator(".verdict h2")).to_contain_text("warm")
+    click(page, "cold: Yes")  # which replaces the other
+    expect(page.locator(".verdict h2")).to_contain_text("cold")
+
+
+def test_a_second_tab_follows_and_its_stale_edit_is_refused(page):
+    second = page.context.new_page()
+    second.goto(page.url)
+    for tab in (page, second):
+        visit(tab, "warm/1")
+        click(tab, "Rename")
+        tab.get_by_label("Name", exact=True).fill("first" if tab is page else "second")
+    click(page, "Rename")
+    expect(in_tree(second, "warm/first")).to_be_attached()
+    click(second, "Rename")
+    expect(second.locator("#message")).to_contain_text("changed since you saw it (Rename warm")
+    assert "warm/first" in set(labels := exported(second)) and "warm/second" not in set(labels)
+
+
+@pytest.mark.parametrize("width", [768, 2200])
+def test_no_page_scrolls_sideways_and_all_examples_load(page, width):
+    page.set_viewport_size({"width": width, "height": 900})
+    for view in ("", "questions", "predictions", "model", "node?path=warm&tab=map", "node?path=warm&tab=all"):
+        page.goto(f"{page.url.split('#')[0]}#/{view}")
+        settle(page)
+        assert page.evaluate(
+            "[...document.querySelectorAll('html, main')].every(e => e.scrollWidth <= e.clientWidth)"
+        ), view
+    page.locator(".tile").nth(59).scroll_into_view_if_needed()
+    expect(page.locator(".tile")).to_have_count(120)
+
+
+def test_missing_photographs_and_a_stopped_server_say_what_to_do(browser, swatch_model):
+    shutil.rmtree(swatch_model.parent / "photos")
+    with open_workbench(swatch_model) as workbench, opened(browser, workbench.address) as page:
+        expect(page.locator("#banners")).to_contain_text("--image-folder")
+        workbench.close()
+        expect(page.locator("#banners")).to_contain_text("Start it again")
+
+
+@pytest.mark.parametrize("kind", ["texts", "numbers"])
+def test_a_model_from_python_opens_in_a_notebooks_frame(browser, tmp_path, kind):
+    kinds = np.arange(120) % 3
+    features = np.random.default_rng(0).normal(size=(120, 3)) + 9 * np.eye(3)[kinds]
+    HiCEMClassifier(max_epochs=2, random_state=0).fit(features, kinds // 2).save(tmp_path / "model")
+    texts = [f"<b>sentence {n}</b>" for n in range(120)] if kind == "texts" else None
+    notebook = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path))
+    threading.Thread(target=notebook.serve_forever, daemon=True).start()
+    with (
+        notebook,
+        open_workbench(tmp_path / "model", features, texts=texts) as workbench,
+        browser.new_page() as page,
+    ):
+        keyless = f'<iframe id="keyless" src="{workbench.address}"></iframe>'
+        (tmp_path / "index.html").write_text(workbench._repr_html_() + keyless)
+        page.goto(f"http://localhost:{notebook.server_port}/")
+        frame = page.frame_locator("iframe[title=Workbench]")
+        frame.locator('#tree a[data-id="tree 0/1"]').click()
+        expect(frame.locator(".tile").first).to_contain_text("<b>sentence" if texts else "Feature 1")
+        frame.get_by_role("button", name="Drop").click()
+        frame.locator("dialog").get_by_role("button", name="Drop").click()
+        expect(frame.locator("#training")).to_contain_text("1 edit behind")
+        expect(page.frame_locator("#keyless").locator("#tree")).to_have_count(0)
+        notebook.shutdown()
