@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['fastest_on_this_cpu', 'in_precision']
 
-# %% ../../nbs/api/backbones/precision.ipynb #59b9ac76
+# %% ../../nbs/api/backbones/precision.ipynb #046cd4f4
 from copy import deepcopy
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 # %% ../../nbs/api/backbones/precision.ipynb #9d091b05
 def fastest_on_this_cpu() -> torch.dtype:
@@ -18,7 +18,33 @@ def fastest_on_this_cpu() -> torch.dtype:
         return torch.bfloat16
     return torch.int16 if torch.backends.cpu.get_cpu_capability() == "AVX2" else torch.float32
 
-# %% ../../nbs/api/backbones/precision.ipynb #a81ca3f5
+# %% ../../nbs/api/backbones/precision.ipynb #94042850
+_GELUS = {"GELUTanh": "tanh", "GELUActivation": "none"}  # of transformers, with their approximations
+
+
+class _PackedLinear(nn.Module):
+    def __init__(self, layer: nn.Linear, gelu: str | None) -> None:
+        super().__init__()
+        self.packed, self.bias = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach()), layer.bias
+        self.afterwards: tuple[str, list[float], str] = ("gelu", [], gelu) if gelu else ("none", [], "")
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, *self.afterwards)
+        return outputs
+
+
+def _in_bfloat16(network: nn.Module) -> nn.Module:
+    network = deepcopy(network).bfloat16()
+    for block in list(network.modules()) if torch.cpu._is_avx512_bf16_supported() else []:
+        layers = {name: layer for name, layer in block.named_children() if type(layer) is nn.Linear}
+        gelu = _GELUS.get(type(getattr(block, "activation_fn", None)).__name__) if "fc1" in layers else None
+        for name, layer in layers.items():
+            setattr(block, name, _PackedLinear(layer, gelu if name == "fc1" else None))
+        if gelu:
+            block.activation_fn = nn.Identity()
+    return network
+
+# %% ../../nbs/api/backbones/precision.ipynb #d39a2b6b
 def _with_integer_layers(network: nn.Module) -> nn.Module:
     from hicem._kernels.int16 import Int16Linear, TanhGelu
 
@@ -35,4 +61,4 @@ def in_precision(network: nn.Module, precision: torch.dtype) -> nn.Module:
     "A network that computes in `precision` on the CPU. The one given, which others may hold, is unchanged."
     if precision == torch.int16:
         return _with_integer_layers(network)
-    return deepcopy(network).bfloat16() if precision == torch.bfloat16 else network
+    return _in_bfloat16(network) if precision == torch.bfloat16 else network
