@@ -350,6 +350,5 @@ def test_a_model_of_numbers_with_concepts_from_python(tmp_path):
         "/api/explanations", id=2, corrections={"=low": True}
     )
     assert pd.read_csv(client.export("labels.csv"))["'=low"][2] == "'=low/~odd"
-    assert pd.read_csv(ZipFile(client.export("folders.zip")).open("=low/~odd/rows.csv"))["row"].tolist() == [
-        2
-    ]
+    rows = ZipFile(client.export("folders.zip")).read("=low/~odd/rows.csv")
+    assert pd.read_csv(io.BytesIO(rows))["row"].tolist() == [2]

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.skipif(not find_chromium(), reason="there is no chromiu
 
 @pytest.fixture(scope="module")
 def browser():
-    expect.set_options(timeout=120_000)  # a busy machine is no fault
+    expect.set_options(timeout=90_000)  # a busy machine is no fault
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=find_chromium()) as own:
         yield own
 
@@ -121,13 +121,15 @@ def test_every_edit_and_its_undo_reach_the_export_and_the_model(page, swatch_mod
     visit(page, "warm/both")
     click(page, "Split")
     click(page, "Split")
-    assert pd.crosstab(split := exported(page), colour).max().tolist() == [40] * 4 and split.nunique() == 4
+    split = exported(page)
+    assert pd.crosstab(split, colour).max().tolist() == [40] * 4 and split.nunique() == 4
     check(split)
 
     visit(page, "warm/red", "All")
     page.locator(".tile").nth(0).click()
     page.locator(".tile").nth(2).click(modifiers=["Shift"])
-    assert len(dragged := selected(page)) == 3
+    dragged = selected(page)
+    assert len(dragged) == 3
     page.locator(".tile").nth(1).drag_to(in_tree(page, "warm/both"))
     expect(page.locator(".tile")).to_have_count(37)
     check(versions[-1].mask(colour.index.isin(dragged), "warm/both"))
@@ -147,7 +149,7 @@ def test_every_edit_and_its_undo_reach_the_export_and_the_model(page, swatch_mod
     click(page, "Drop")
     check(versions[-1].replace("warm/both", "warm"))
 
-    expect(page.locator("#training")).to_contain_text("6 edits behind")
+    expect(page.locator("#training")).to_contain_text("5 edits behind")  # a new name needs no training
     click(page, "Retrain")
     assert exported(page).equals(versions[-1])  # the page is usable meanwhile
     expect(page.locator("#training")).to_contain_text("up to date")
@@ -189,7 +191,8 @@ def test_the_keys_alone_edit_and_answer(page, swatch_model):
     press(page, "ArrowRight", "Enter", "h")
     expect(page.get_by_alt_text("lit where")).to_be_visible()
     press(page, "Escape", "Shift+ArrowRight")
-    assert len(moved := selected(page)) == 2
+    moved = selected(page)
+    assert len(moved) == 2
     press(page, "m", "1", "Space")
     (lone,) = selected(page)
     press(
@@ -200,7 +203,8 @@ def test_the_keys_alone_edit_and_answer(page, swatch_model):
     press(page, "Enter")
     skipped = page.locator("figcaption span").inner_text()
     press(page, "s")
-    assert (asked := page.locator("figcaption span").inner_text()) != skipped
+    asked = page.locator("figcaption span").inner_text()
+    assert asked != skipped
     press(page, "n", *"said", "Enter")
     assert page.locator("figcaption span").inner_text() != asked
     press(page, "Control+z")
