@@ -69,13 +69,14 @@ def find_checkpoint(
     local = models_folder is not None and models_folder / repository in (weights.parent, config_path.parent)
     return Checkpoint(weights, config, fingerprint(_digest(weights), config), local)
 
-# %% ../../nbs/api/backbones/checkpoints.ipynb #32e5e200
+# %% ../../nbs/api/backbones/checkpoints.ipynb #62de5e44
 def load_pretrained(kind: Any, checkpoint: Checkpoint) -> Any:
     "The `transformers` model of class `kind` that `checkpoint` holds, in single precision."
     from transformers.utils import logging
 
-    verbosity = logging.get_verbosity()
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
+    logging.disable_progress_bar()
     try:
         network, report = kind.from_pretrained(
             checkpoint.weights.parent,
@@ -88,6 +89,8 @@ def load_pretrained(kind: Any, checkpoint: Checkpoint) -> Any:
         )
     finally:
         logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
     if any(report[f"{fault}_keys"] for fault in ("missing", "unexpected", "mismatched")):
         raise MissingData(f"{checkpoint.weights} does not fit its config.json. Get both files again.")
     return network

@@ -45,7 +45,7 @@ function selectionBar(node, children, selection, everything) {
   function update() {
     const n = selection.ids().length;
     actions.forEach((action) => (action.disabled = !n));
-    fill(summary, n ? `${count(n, "example")} selected. Drag to a group in the tree, or:` : "Click to select, with Shift for a run. Double-click to enlarge.");
+    fill(summary, n ? `${count(n, "example")} selected. Drag to the tree, or:` : "Click to select, with Shift for a run. Double-click to enlarge.");
   }
   selection.listeners.set("bar", update);
   update();

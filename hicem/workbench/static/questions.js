@@ -30,7 +30,7 @@ export async function questionsPage(_, memory, redraw) {
   const create = (top, n) => button(tops.length > 1 ? `New group in ${top.name}` : "New group", () => newGroup([card.id], { to: top.path }, { spreads: true }), { key: n ? null : "n" });
   const skip = button("Skip", () => (skipped.add(card.id), redraw()), { key: "s" });
   return [
-    heading(`Which kind of ${tops.map((top) => top.name).join(" or ")} is this?`),
+    heading(`${tops.map((top) => top.name).join(" or ")}: which kind is this?`),
     h("p", { class: "faint" }, "Each answer spreads to the examples that are like it. The outlined group is where this one is now. If you do not know, skip it."),
     h("div", { class: "beside", "data-example": card.id },
       stage(card, groups[0]?.path),
