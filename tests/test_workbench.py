@@ -23,6 +23,7 @@ from hicem.workbench.history import History
 from hicem.workbench.session import Session
 
 FIXTURES = Path(__file__).parent / "fixtures"
+RELEASED = FIXTURES / "synthetic_a3e7893"
 OWN = {"Origin": "http://localhost"}
 
 
@@ -352,3 +353,69 @@ def test_a_model_of_numbers_with_concepts_from_python(tmp_path):
     assert pd.read_csv(client.export("labels.csv"))["'=low"][2] == "'=low/~odd"
     rows = ZipFile(client.export("folders.zip")).read("=low/~odd/rows.csv")
     assert pd.read_csv(io.BytesIO(rows))["row"].tolist() == [2]
+
+
+def test_a_model_saved_from_python_is_never_overwritten(client, swatch_model):
+    first = load(swatch_model)
+    client.edit("rename", path="warm/1", name="x")
+    client.edit("drop", paths=["warm/2"])
+    first.save(swatch_model)  # while it is open, and equal to an earlier step
+    assert "change made elsewhere" in client.edit("rename", 409, path="warm/3", name="y")["error"]
+    assert "Undo restores" in client.session.notes[0]
+    assert Session(swatch_model).now.model.hierarchy_ == load(swatch_model).hierarchy_ == first.hierarchy_
+
+
+def test_a_group_that_a_person_made_can_be_split(client):
+    colour = colours(client.session.examples.source["images"])
+    client.edit(
+        "move", rows=np.flatnonzero(np.isin(colour, ["red", "green"])).tolist(), to="warm", name="two"
+    )
+    client.edit("split", path="warm/two", n=2)
+    assert (
+        pd.crosstab(client.session.now.model.fine_labels_["class"], colour).max(axis=1).tolist() == [40] * 4
+    )
+
+
+def test_a_chosen_name_is_no_guess_even_if_it_is_a_number(client, swatch_model):
+    client.edit("rename", path="warm/1", name="2019")
+    client.edit("rename", path="warm/2", name="2")
+    nodes = Client(swatch_model).get("/api/state")["nodes"]
+    assert [node["path"] for node in nodes if node["provisional"]] == ["warm/3"]
+
+
+def test_only_the_changed_cells_of_an_export_are_answers(client, swatch_model):
+    client.edit("merge", paths=["warm/1", "warm/2"], name="old")
+    table = pd.read_csv(client.export("labels.csv"), index_col="image")
+    client.edit("rename", path="warm/old", name="new")
+    table.loc["train/cold/blue0.png", "fine"] = "cold/odd"
+    table.to_csv(answers := swatch_model.parent / "answers.csv")
+    hicem("answer", swatch_model, answers)
+    assert load(swatch_model).answers_.tolist() == ["cold/odd"]
+
+
+def test_a_locked_table_does_not_hold_the_model_back(client, swatch_model, monkeypatch):
+    def locked(*_):
+        raise PermissionError
+
+    monkeypatch.setattr("hicem.workbench.session.save_labels", locked)
+    assert "Close it" in client.edit("rename", path="warm/1", name="x")["notes"][0]
+    assert "warm/x" in load(swatch_model).hierarchy_.paths
+
+
+def test_a_heat_map_is_refused_for_a_number_that_now_means_another_group(client):
+    rows = client.get("/api/examples/all", path="warm/2")["ids"]
+    others = client.get("/api/examples/all", path="warm/3")["ids"]
+    client.edit("move", rows=others[1:], to="warm/2")
+    client.edit("move", rows=rows, to="warm/3")
+    assert "not learnt" in client.get("/pictures/heat/0", 400, path="warm/2")["error"]
+
+
+def test_models_of_the_first_release(tmp_path):
+    numbers, pixels = (
+        shutil.copytree(RELEASED / name, tmp_path / name) for name in ("fit_numbers", "fit_pixels")
+    )
+    (numbers / "labels.csv").write_text("my own")
+    hicem("rename", numbers, "warm/1=red")
+    assert (numbers / "labels.csv").read_text() == "my own"
+    with open_workbench(pixels, image_folder=RELEASED / "swatches"):
+        assert "is open in a workbench" in hicem("rename", pixels, "warm/1=red", status=1).output

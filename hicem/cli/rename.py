@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['rename']
 
-# %% ../../nbs/api/cli/rename.ipynb #c78c7e16
+# %% ../../nbs/api/cli/rename.ipynb #bd0dd33c
 from pathlib import Path
 
 import click
@@ -16,6 +16,8 @@ from ..estimator.classifier import HiCEMClassifier, load
 from ..hierarchy import Hierarchy
 from ..inputs.corrections import find_concept
 from ..inputs.source import stored_features
+from ..workbench.history import has_history
+from ..workbench.turns import taking_turns
 
 # %% ../../nbs/api/cli/rename.ipynb #9531fdde
 def _renaming(text: str, hierarchy: Hierarchy) -> tuple[str, str]:
@@ -25,7 +27,7 @@ def _renaming(text: str, hierarchy: Hierarchy) -> tuple[str, str]:
     concept, name = next((pair for pair in pairs if pair[0] in hierarchy.paths), pairs[-1])
     return hierarchy.paths[find_concept(concept, hierarchy)], " ".join(name.split())
 
-# %% ../../nbs/api/cli/rename.ipynb #709523c4
+# %% ../../nbs/api/cli/rename.ipynb #f2710417
 def _rename(model: HiCEMClassifier, names: tuple[str, ...]) -> None:
     renamings = dict(_renaming(text, model.hierarchy_) for text in names)
     if len(renamings) < len(names):
@@ -41,10 +43,11 @@ def rename(folder: Path, names: tuple[str, ...]) -> None:
 
     For example: hicem rename model fruit/1=apple "fruit/2=sweet cherry"
     """
-    if stored_features(model := load(folder), folder):
+    if stored_features(load(folder), folder) or has_history(folder):
         with editing(folder) as (edited, _):
             _rename(edited, names)
-    else:  # a name needs no examples
-        _rename(model, names)
+        return
+    with taking_turns(folder):  # a name needs no examples
+        _rename(model := load(folder), names)
         model.save(folder)
-        show_result(model, folder)
+    show_result(model, folder)

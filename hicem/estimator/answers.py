@@ -88,7 +88,7 @@ def _read_answers(state: State, answers: Mapping[int, str]) -> dict[int, list[_S
             )
     return read
 
-# %% ../../nbs/api/estimator/answers.ipynb #6ac9b324
+# %% ../../nbs/api/estimator/answers.ipynb #70b2513e
 def given_answers(state: State) -> list[tuple[int, str]]:
     "The row and today's path of each answer."
     hierarchy, labels, levels, found = state.tree.hierarchy, state.tree.labels, state.answer_levels(), []
@@ -113,7 +113,7 @@ def forget_answers(state: State, paths: list[str]) -> State:
 def is_provisional(state: State, column: int) -> bool:
     "Whether a sub-concept still has the number or the name that it was given automatically."
     name, path = state.tree.hierarchy.names[column], state.tree.hierarchy.paths[column]
-    return name.isdecimal() or name in state.suggestions.get(path, ())[:1]
+    return path not in state.chosen and (name.isdecimal() or name in state.suggestions.get(path, ())[:1])
 
 # %% ../../nbs/api/estimator/answers.ipynb #dbb5c674
 def _spread_labels(

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Editing']
 
-# %% ../../nbs/api/estimator/editing.ipynb #993484c5
+# %% ../../nbs/api/estimator/editing.ipynb #1934e315
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -24,7 +25,7 @@ from ..hierarchy import Hierarchy
 from ..splitting.views import Space
 from ..support.storage import Array
 
-# %% ../../nbs/api/estimator/editing.ipynb #6fdb7307
+# %% ../../nbs/api/estimator/editing.ipynb #eab77890
 class Editing:
     "The part of `HiCEMClassifier` that changes a fitted tree."
 
@@ -33,7 +34,9 @@ class Editing:
 
     def rename(self, names: Mapping[str, str]) -> Self:
         "Give the concept at each path a new name, as in `{'fruit/1': 'apple'}`."
-        self._state = self._fitted().renamed(tree.rename(self._state.tree, names))
+        state = self._fitted().renamed(tree.rename(self._state.tree, names))
+        chosen = {state.tree.hierarchy.paths[self._state.tree.hierarchy.index(path)] for path in names}
+        self._state = replace(state, chosen=sorted({*state.chosen, *chosen}))
         return self
 
     def merge(self, paths: Sequence[str], name: str | None = None) -> Self:

@@ -33,7 +33,7 @@ from hicem.inputs.source import (
 from ..splitting.views import Space
 from ..support.storage import Array, fingerprint
 
-# %% ../../nbs/api/estimator/folder.ipynb #d1c6c80e
+# %% ../../nbs/api/estimator/folder.ipynb #543d846e
 def as_fitted(model: HiCEMClassifier, features: Array) -> Any:
     "`features`, under the names that `model` knows them by, if it has any."
     names = getattr(model, "feature_names_in_", None)
@@ -53,6 +53,11 @@ class StoredExamples:
     def classes(self) -> list[Any]:
         "Each example's class."
         return [*self.source["classes"], *self.source.get("tested", {}).get("classes", [])]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        "Each example's text, if they are texts."
+        return [*(self.source.get("texts") or []), *self.source.get("tested", {}).get("texts", [])]
 
     @cached_property
     def all_features(self) -> Array:
@@ -93,9 +98,11 @@ class StoredExamples:
         sure[model.answers_.index] = 1
         return table.assign(fine=paths, confidence=np.where(paths.isna(), np.nan, sure.round(2)))
 
-# %% ../../nbs/api/estimator/folder.ipynb #4338563e
-def open_examples(model: HiCEMClassifier, folder: Path) -> StoredExamples:
-    "The examples of `model`, which was loaded from `folder`."
+# %% ../../nbs/api/estimator/folder.ipynb #09617bf4
+def open_examples(
+    model: HiCEMClassifier, folder: Path, places: Mapping[str, Any] | None = None
+) -> StoredExamples:
+    "The examples of `model`, which was loaded from `folder`. `places` is as for `naming_arguments`."
     source = model.source_ or {}
     if stored := stored_features(model, folder):
         return StoredExamples(source, *stored)
@@ -104,7 +111,11 @@ def open_examples(model: HiCEMClassifier, folder: Path) -> StoredExamples:
             f"{folder} lacks its training features. Run `hicem fit` again, or in Python give them to "
             "hicem.workbench.open_workbench as X."
         )
-    features = ImageEncoder(restore_backbone(source["backbone"])).transform(training_images(model))
+    given = {"models": None, "cache": True, "device": "auto", "image_folder": None, **(places or {})}
+    encoder = ImageEncoder(
+        restore_backbone(source["backbone"], given["models"]), cache=given["cache"], device=given["device"]
+    )
+    features = encoder.transform(training_images(model, given["image_folder"]))
     return StoredExamples(source, features, features[:0])
 
 # %% ../../nbs/api/estimator/folder.ipynb #5a7d42dd

@@ -22,7 +22,7 @@ from ..splitting.partitions import on_sphere
 from ..splitting.views import Space, nearest, walk
 from ..support.storage import Array
 
-# %% ../../nbs/api/estimator/resplitting.ipynb #c2f5d4db
+# %% ../../nbs/api/estimator/resplitting.ipynb #45655b63
 def _with_children(
     state: State,
     top: int,
@@ -42,7 +42,9 @@ def _with_children(
         tree.stability[tree.hierarchy.children(side)] = stability
     state = forget_answers(state, old)
     state = replace(
-        state, suggestions={p: n for p, n in state.suggestions.items() if not p.startswith(start)}
+        state,
+        suggestions={p: n for p, n in state.suggestions.items() if not p.startswith(start)},
+        chosen=[p for p in state.chosen if not (p.startswith(start) and p[len(start) :].isdecimal())],
     )
     state = state.reshaped(tree)
     for depth in range(2, max(map(len, map(path_parts, answers.values())), default=0) + 1):  # parents first
@@ -62,7 +64,7 @@ def _inherited_names(state: State, top: int, groups: Array) -> list[str]:
     numbers = iter(free_numbers([hierarchy.names[column] for column in old], len(f1)))
     return [heirs.get(group) or next(numbers) for group in range(len(f1))]
 
-# %% ../../nbs/api/estimator/resplitting.ipynb #41a2ac48
+# %% ../../nbs/api/estimator/resplitting.ipynb #5ee49fc1
 def _divided(state: State, column: int, count: int, space: Space) -> State:
     tree, hierarchy = state.tree, state.tree.hierarchy
     path, side, members = hierarchy.paths[column], hierarchy.side_of(column), tree.labels[:, column] == 1
@@ -72,6 +74,7 @@ def _divided(state: State, column: int, count: int, space: Space) -> State:
         )
     parts = cut_into(count, space, members, path, state.seed)
     answered = np.isin(np.arange(len(members)), [row for row, own in given_answers(state) if own == path])
+    answered &= 2 * answered.sum() <= members.sum()  # or a group that a person made could never be split
     keeper, siblings = parts.labels[answered].sum(0).argmax(), hierarchy.children(side)
     leaving = [part for part in range(count) if part != keeper and (parts.labels[:, part] & ~answered).any()]
     tree = add_children(tree, side, free_numbers([hierarchy.names[c] for c in siblings], len(leaving)))

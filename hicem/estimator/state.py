@@ -41,7 +41,7 @@ def row_keys(features: Tensor) -> Array:
     weights = np.cos(np.arange(features.shape[1]) ** 2)
     return np.asarray(features.numpy() @ weights / np.linalg.norm(weights))
 
-# %% ../../nbs/api/estimator/state.ipynb #13515f35
+# %% ../../nbs/api/estimator/state.ipynb #2822009c
 @dataclass(frozen=True)
 class State:
     "What a fitted `HiCEMClassifier` knows."
@@ -59,6 +59,7 @@ class State:
     answered: Array | None = None  # as `answer_levels`
     suggestions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # names by path, best first
     pictures: Mapping[int, bytes] = field(default_factory=dict)  # small JPEGs, by training row
+    chosen: Sequence[str] = ()  # the paths whose names a person gave or confirmed
 
     def answer_levels(self) -> Array:
         "(training examples, top-level concepts): down to which level a person gave the label; 0 if not."
@@ -90,7 +91,8 @@ class State:
         network = self.network and frozen_network(tree.hierarchy, self.network.state_dict())
         paths = dict(zip(self.tree.hierarchy.paths, tree.hierarchy.paths, strict=True))
         suggestions = {paths[path]: names for path, names in self.suggestions.items()}
-        return replace(self, tree=tree, network=network, suggestions=suggestions)
+        chosen = [paths[path] for path in self.chosen]
+        return replace(self, tree=tree, network=network, suggestions=suggestions, chosen=chosen)
 
     def reshaped(self, tree: LabelledTree) -> "State":
         "With a tree that the network no longer fits."
@@ -107,6 +109,7 @@ class State:
             by_class=self.by_class and len(kept) == old.n_top,
             answered=self.answer_levels()[:, kept],
             suggestions={path: names for path, names in self.suggestions.items() if path in new.paths},
+            chosen=[path for path in self.chosen if path in new.paths],
         )
 
     def check_training_rows(self, features: Tensor, same_label: Array) -> None:
@@ -118,7 +121,7 @@ class State:
                 "in the same order; for other data, call fit."
             )
 
-# %% ../../nbs/api/estimator/state.ipynb #757ed54b
+# %% ../../nbs/api/estimator/state.ipynb #b7a7b12c
 _DESCRIBED = "seed", "exclusive", "by_class", "suggestions"
 
 
@@ -133,6 +136,7 @@ def state_to_stored(state: State) -> tuple[dict[str, Any], dict[str, Array]]:
     arrays |= {} if state.answered is None else {"answered": state.answered}
     arrays |= {f"picture.{row}": np.frombuffer(data, np.uint8) for row, data in state.pictures.items()}
     description = {name: getattr(state, name) for name in _DESCRIBED}
+    description |= {"chosen": state.chosen} if state.chosen else {}
     return {"hierarchy": hierarchy_to_json(state.tree.hierarchy), **description}, arrays
 
 
@@ -143,7 +147,7 @@ def state_from_stored(description: Mapping[str, Any], arrays: Mapping[str, Array
     scaling = Scaling(*(arrays[f"scaling.{name}"] for name in Scaling._fields))
     tree = LabelledTree(hierarchy, arrays["labels"], arrays["activations"], arrays["stability"])
     rest = {n: arrays[n] for n in ("targets", "keys", "accuracies", "groups", "answered") if n in arrays}
-    described = {name: description[name] for name in _DESCRIBED if name in description}
+    described = {name: description[name] for name in (*_DESCRIBED, "chosen") if name in description}
     pictures = {int(n.partition(".")[2]): a.tobytes() for n, a in arrays.items() if n.startswith("picture.")}
     network = frozen_network(hierarchy, weights) if weights else None
     return State(scaling, tree, network, pictures=pictures, **rest, **described)

@@ -20,7 +20,7 @@ from .problems import Problems
 from ..support.image_levels import Levels
 from ..support.storage import Array, UnreadableFile, fingerprint, load_arrays, save_arrays, sole_writer
 
-# %% ../../nbs/api/inputs/source.ipynb #57ac85f7
+# %% ../../nbs/api/inputs/source.ipynb #bed41103
 def describe_source(
     table: Path,
     examples: Labelled,
@@ -46,7 +46,8 @@ def describe_source(
         "image_names": [keys[p] for p in positions] if examples.image_names else None,
         "texts": [examples.texts[p] for p in positions] if examples.texts else None,
         "text_column": examples.roles.text,
-        "tested": {"keys": [keys[p] for p in tested], "classes": examples.classes[tested].tolist()},
+        "tested": {"keys": [keys[p] for p in tested], "classes": examples.classes[tested].tolist()}
+        | ({"texts": [examples.texts[p] for p in tested]} if examples.texts else {}),
     }
 
 

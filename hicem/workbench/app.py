@@ -37,7 +37,7 @@ from .predictions import doubtful_first, explained
 from .retraining import Retraining
 from .session import Session, Snapshot, StaleView
 
-# %% ../../nbs/api/workbench/app.ipynb #198df6ef
+# %% ../../nbs/api/workbench/app.ipynb #bec19d96
 class Bench:
     "All that the routes share."
 
@@ -45,7 +45,7 @@ class Bench:
         self.session, self.retraining, self.nodes = session, Retraining(session), Nodes(session.examples)
         self.exhibits = Exhibits(session.now.model, session.examples, places)
         self.run, self.key = secrets.token_hex(4), secrets.token_urlsafe(16)
-        self.downloads = session.folder / HISTORY / ".downloads"
+        self.downloads = session.folder / HISTORY / ".downloads.part"
         self.tree = lru_cache(1)(tree_nodes)
         self.ranking = lru_cache(1)(partial(doubtful_first, examples=session.examples))
 
@@ -75,10 +75,13 @@ def _static(name: str) -> ResponseReturnValue:
         "static", name, mimetype="text/css" if name.endswith(".css") else "text/javascript"
     )
 
-# %% ../../nbs/api/workbench/app.ipynb #1262aa63
+# %% ../../nbs/api/workbench/app.ipynb #9bfa393e
 def _status(now: Snapshot) -> dict[str, Any]:
     bench = _bench()
-    training = {"progress": bench.retraining.progress, "failure": bench.retraining.failure}
+    training = {
+        "progress": bench.retraining.progress,
+        "failure": bench.retraining.failure if now.behind else None,
+    }
     return {"run": bench.run, "version": now.version, **training}
 
 

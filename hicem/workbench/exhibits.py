@@ -48,9 +48,17 @@ def picture_files(source: Mapping[str, Any], moved_to: Path | None) -> list[Path
     start = next(starts, moved_to or Path(images[0]).parent)
     return [*own, *locate_images(tested, start, moved=bool(moved_to))]
 
-# %% ../../nbs/api/workbench/exhibits.ipynb #de4f31f5
+# %% ../../nbs/api/workbench/exhibits.ipynb #7ca28139
 UPLOAD_BYTES, _UPLOADS_KEPT, _LONGEST_TEXT = 25_000_000, 8, 10_000
 SMALL, LARGE = 320, 1024  # pixels
+
+
+def _has_learnt(trained: HiCEMClassifier, present: HiCEMClassifier, path: str) -> bool:
+    "Whether `path` means much the same group in both. A new split reuses numbers."
+    if path not in trained.hierarchy_.paths:
+        return False
+    then, now = (m._fitted().tree.labels[:, m.hierarchy_.index(path)] == 1 for m in (trained, present))
+    return bool(2 * (then & now).sum() >= (then | now).sum())
 
 
 class _Upload(NamedTuple):
@@ -90,7 +98,7 @@ class Exhibits:
     def cards(self, now: Snapshot, numbers: Sequence[int], columns: Sequence[int]) -> list[dict[str, Any]]:
         "What is written on each example's tile."
         paths, answered, cards = now.model.hierarchy_.paths, now.model._fitted().answer_levels().any(1), []
-        texts = self._source.get("texts") or []
+        texts = self._examples.texts
         for number in numbers:
             cells, is_own = self.features(number)[0], number < len(answered)
             card: dict[str, Any] = {"id": number, "heldBack": len(answered) <= number < len(self.keys)}
@@ -101,7 +109,9 @@ class Exhibits:
             card["title"] = self.titles[number] if number < len(self.keys) else "Your own"
             if self.kind == "texts":
                 typed = self._uploads.get(number)
-                card["text"] = texts[number] if is_own else typed.content if typed else card["title"]
+                card["text"] = (
+                    texts[number] if number < len(texts) else typed.content if typed else card["title"]
+                )
             elif self.kind == "numbers":
                 card["cells"] = [
                     [self._columns[c], float(cells[c])] for c in columns or range(min(6, len(cells)))
@@ -143,7 +153,7 @@ class Exhibits:
 
     def heat_map(self, now: Snapshot, number: int, path: str) -> bytes:
         "The picture, lit where the trained model sees the concept at `path`."
-        if not now.trained or path not in now.trained.hierarchy_.paths:
+        if not now.trained or not _has_learnt(now.trained, now.model, path):
             raise ValueError("The model has not learnt this group yet. Retrain it to see where it looks.")
         image, column = self._image(number, LARGE), now.trained.hierarchy_.index(path)
         with self._encoding:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['free_name', 'export_labels', 'export_folders', 'export_model']
 
-# %% ../../nbs/api/workbench/exports.ipynb #8b449acd
+# %% ../../nbs/api/workbench/exports.ipynb #07017d85
 import re
 from collections.abc import Iterable
 from itertools import count
@@ -15,7 +15,8 @@ from zipfile import ZipFile
 import pandas as pd
 
 from ..estimator.changes import trail
-from ..estimator.labels_file import csv_bytes, in_order, write_csv
+from ..estimator.classifier import HiCEMClassifier
+from ..estimator.labels_file import csv_bytes, in_order, remember_labels, write_csv
 from ..inputs.images import file_spelling
 from ..support.storage import atomic_path
 from .exhibits import Exhibits
@@ -34,10 +35,17 @@ def free_name(name: str, taken: set[str], suffix: str = "") -> str:
     taken.add(file_spelling(free := next(form for form in forms if file_spelling(form) not in taken)))
     return free
 
-# %% ../../nbs/api/workbench/exports.ipynb #f3d8fb4c
+# %% ../../nbs/api/workbench/exports.ipynb #7c741938
+def _handed_out(session: Session, model: HiCEMClassifier) -> pd.DataFrame:
+    table = session.examples.labels(model)
+    if model._fitted().by_class:
+        remember_labels(session.folder, table)
+    return table
+
+
 def export_labels(session: Session, path: Path) -> None:
     "Write the fine labels as CSV."
-    write_csv(path, in_order(session.examples.labels(session.now.model)))
+    write_csv(path, in_order(_handed_out(session, session.now.model)))
 
 
 def _folders(trails: Iterable[list[str]]) -> list[str]:
@@ -51,14 +59,14 @@ def _folders(trails: Iterable[list[str]]) -> list[str]:
 
 def export_folders(session: Session, exhibits: Exhibits, path: Path) -> None:
     "Write a zip file with a folder for each fine label."
-    hierarchy, table = (model := session.now.model).hierarchy_, session.examples.labels(model)
+    hierarchy, table = (model := session.now.model).hierarchy_, _handed_out(session, model)
     if missing := [key for key, file in zip(exhibits.keys, exhibits.files, strict=False) if not file]:
         raise ValueError(
             f"{len(missing):,} pictures cannot be found, such as {missing[0]}. Start the workbench again "
             "with --image-folder, or export the labels as a table."
         )
     fine = table[["fine"]] if model._fitted().by_class else table.iloc[:, 2:]
-    texts = pd.Series(session.examples.source.get("texts") or [], name="text", dtype=object)
+    texts = pd.Series(session.examples.texts, name="text", dtype=object)
     rows, folders = (
         pd.concat([table, *[texts] * (len(texts) > 0)], axis=1),
         _folders(trail(hierarchy, c) for c in range(len(hierarchy))),

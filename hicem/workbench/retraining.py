@@ -40,7 +40,7 @@ def _work() -> None:
 
 _PROGRAM = "from hicem.workbench.retraining import _work; _work()"
 
-# %% ../../nbs/api/workbench/retraining.ipynb #29cfcf31
+# %% ../../nbs/api/workbench/retraining.ipynb #81a81a29
 class Retraining:
     "At most one refit of a session's model at a time."
 
@@ -66,7 +66,7 @@ class Retraining:
 
     def _run(self, model: HiCEMClassifier) -> None:
         try:
-            with TemporaryDirectory(prefix=".", dir=self._session.folder / HISTORY) as name:
+            with TemporaryDirectory(".part", ".", dir=self._session.folder / HISTORY) as name:
                 refitted = self._refitted(model, Path(name))
             if refitted:
                 self._session.adopt(refitted)

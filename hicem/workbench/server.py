@@ -23,7 +23,7 @@ from .app import Bench, create_app
 from .session import Session
 from .turns import claim, taking_turns
 
-# %% ../../nbs/api/workbench/server.ipynb #960737cb
+# %% ../../nbs/api/workbench/server.ipynb #04645c0e
 class _Quiet(WSGIRequestHandler):
     def log(self, type: str, message: str, *args: Any) -> None:
         "A line for each request would bury the address."
@@ -54,7 +54,7 @@ class Workbench:
             with taking_turns(folder):
                 opened.callback(claim(folder).release)
             listener = opened.enter_context(_listener(port))
-            self._bench = bench = Bench(Session(folder), places)
+            self._bench = bench = Bench(Session(folder, places), places)
             bench.session.examples.space(bench.session.now.model)  # or the first split would wait for it
             options: dict[str, Any] = {"threaded": True, "request_handler": _Quiet, "fd": listener.fileno()}
             server = make_server("127.0.0.1", port, create_app(bench), **options)

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Snapshot', 'StaleView', 'Session']
 
-# %% ../../nbs/api/workbench/session.ipynb #fc4352df
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+# %% ../../nbs/api/workbench/session.ipynb #db7831a8
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,7 +23,7 @@ from ..estimator.labels_file import save_labels
 from ..estimator.pictures import with_pictures
 from ..estimator.state import State, frozen_network
 from ..inputs.source import recorded_levels
-from ..support.storage import Array, fingerprint
+from ..support.storage import Array, file_digest, fingerprint, load_json, save_json
 from .history import HISTORY, History, take_apart
 
 # %% ../../nbs/api/workbench/session.ipynb #454e29bc
@@ -49,24 +49,40 @@ class Snapshot:
 class StaleView(ValueError):
     "An edit was made on a tree that has since changed."
 
-# %% ../../nbs/api/workbench/session.ipynb #911b537d
+# %% ../../nbs/api/workbench/session.ipynb #b6f49f2e
 class Session:
     "The model in `folder`, which the caller has to itself."
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, places: Mapping[str, Any] | None = None) -> None:
         self.folder, self._loaded, self._lock = folder, load(folder), RLock()
-        self.examples, self._history = open_examples(self._loaded, folder), History(folder)
-        self._is_open = True
+        self.examples, self._history = open_examples(self._loaded, folder, places), History(folder)
+        self._is_open, self._receipt = True, folder / HISTORY / "saved.json"
         self.notes: list[str] = []  # for the folder's owner
         self._models: dict[str, HiCEMClassifier] = {}
-        recipe, steps = take_apart(state := self._loaded._fitted())[0], self._history.steps
+        self._take_in(self._loaded._fitted())
+
+    def _take_in(self, state: State) -> None:
+        "Go on from the state of the folder's model."
+        recipe, history, steps = take_apart(state)[0], self._history, self._history.steps
         if steps and any(recipe.parts[name] != steps[0].recipe.parts[name] for name in ("keys", "targets")):
-            raise ValueError(f"{folder / HISTORY} is of a model with other examples. Move that folder away.")
-        self._saved = fingerprint(recipe)
-        if is_new := self._saved not in self._history.known:
+            raise ValueError(
+                f"{self.folder / HISTORY} is of a model with other examples. Move that folder away."
+            )
+        ours = [fingerprint(steps[history.last_trained()].recipe)] if steps else []
+        ours += [load_json(self._receipt, "history")["digest"]] if steps and self._receipt.exists() else []
+        if is_new := fingerprint(recipe) not in ours:
+            if steps and not steps[history.position].recipe.network:
+                self.notes.append(
+                    "A model saved elsewhere lacks some earlier edits. The workbench's Undo restores them."
+                )
             note = {"held_back": self.examples.source.get("held_back")}
-            self._history.edit("A change made elsewhere" if steps else "As first fitted", state, note)
+            history.edit("A change made elsewhere" if steps else "As first fitted", state, note)
+        self._mark_saved(fingerprint(recipe))
         self._refresh(save=not is_new)
+
+    def _mark_saved(self, digest: str) -> None:
+        self._saved, self._manifest = digest, file_digest(self.folder / "model.json")
+        save_json(self._receipt, "history", {"digest": digest})
 
     def _model_at(self, position: int) -> HiCEMClassifier:
         if (key := fingerprint(recipe := self._history.steps[position].recipe)) not in self._models:
@@ -79,7 +95,7 @@ class Session:
 
     def _refresh(self, *, save: bool = True) -> None:
         history, steps = self._history, self._history.steps[: self._history.position + 1]
-        last = max((n for n, step in enumerate(steps) if step.recipe.network), default=-1)
+        last = history.last_trained()
         model, trained = self._model_at(history.position), self._model_at(last) if last >= 0 else None
         self._models = {key: kept for key, kept in self._models.items() if kept is model or kept is trained}
         report = history.notes.get(steps[last].recipe.network, {}).get("report")
@@ -90,12 +106,18 @@ class Session:
         self.now = Snapshot(model, trained, history.position - last, report, summaries, *numbers)
         if save and (wanted := fingerprint(steps[last].recipe)) != self._saved:
             self._save(trained or model)
-            self._saved = wanted
+            self._mark_saved(wanted)
 
     def _save(self, model: HiCEMClassifier) -> None:
-        self.notes += save_labels(
-            self.folder, self.examples.labels(model) if model._fitted().by_class else None
-        )
+        if self._history.steps[0].recipe.description["by_class"]:  # or any labels.csv is the owner's own
+            try:
+                self.notes += save_labels(
+                    self.folder, self.examples.labels(model) if model._fitted().by_class else None
+                )
+            except PermissionError:
+                self.notes.append(
+                    "labels.csv could not be updated. Close it, and export the labels from the workbench."
+                )
         model.save(self.folder)  # last, so that a crash before it is noticed
 
     def close(self) -> None:
@@ -103,14 +125,21 @@ class Session:
         with self._lock:
             self._is_open = False
 
-    def unchanging(self) -> AbstractContextManager[object]:
-        "A block in which the folder stays as it is."
-        return self._lock
+    @contextmanager
+    def unchanging(self) -> Iterator[None]:
+        "A block in which the folder is up to date, and stays as it is."
+        with self._lock:
+            self.check(None)
+            self._refresh()
+            yield
 
     def check(self, revision: int | None) -> None:
         "Raise an error unless `revision` is the present one, or None."
         if not self._is_open:
             raise ValueError("This workbench has been closed. Open it again.")
+        with self._lock:
+            if file_digest(self.folder / "model.json") != self._manifest:
+                self._take_in(load(self.folder)._fitted())
         if revision not in (None, self._history.revision):
             raise StaleView(
                 "Nothing was done, because the tree has changed since you saw it "
@@ -157,6 +186,7 @@ class Session:
             take_apart(fresh)[0].parts["labels"],
         )
         with self._lock:
+            self.check(None)
             waiting = {
                 position: self._history.state(position)
                 for position, (_, recipe) in enumerate(self._history.steps)

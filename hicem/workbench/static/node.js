@@ -20,6 +20,7 @@ function heading(node, children) {
   const hasSiblings = !isTop && childrenOf(node.parent).some((other) => other !== node && other.positive === node.positive);
   const use = (name) => button(name, () => edit("rename", { path: node.path, name }).catch(showError), { class: "chip", title: `Rename it to ${name}` });
   const offers = node.suggestions.filter((name) => name !== node.name).map(use);
+  if (node.provisional && node.suggestions.length) offers.push(button("Keep this name", () => edit("rename", { path: node.path, name: node.name }).catch(showError)));
   if (node.provisional && !node.suggestions.length && state.kind !== "numbers") offers.push(button("Suggest names", () => edit("name").catch(showError), { class: "chip" }));
   return [
     h("div", { class: "row" },
