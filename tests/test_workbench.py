@@ -419,3 +419,12 @@ def test_models_of_the_first_release(tmp_path):
     assert (numbers / "labels.csv").read_text() == "my own"
     with open_workbench(pixels, image_folder=RELEASED / "swatches"):
         assert "is open in a workbench" in hicem("rename", pixels, "warm/1=red", status=1).output
+
+
+def test_a_selection_that_brings_the_alike_along_leaves_its_group_standing(client):
+    colour = colours(client.session.examples.source["images"])
+    client.edit("split", path="warm", n=1)
+    client.edit(
+        "answer", rows=np.flatnonzero(colour == "red")[:15].tolist(), to="warm", name="red", keep=True
+    )
+    assert ((client.session.now.model.fine_labels_["class"] == "warm/red") == (colour == "red")).all()

@@ -138,7 +138,7 @@ def _spread_labels(
     moves = np.isin(warmest, given) | ~np.isin(found, standing)
     return np.where(known >= 0, known, np.where(moves, warmest, found))
 
-# %% ../../nbs/api/estimator/answers.ipynb #95758144
+# %% ../../nbs/api/estimator/answers.ipynb #ce4ec3e2
 def _with_names(tree: LabelledTree, side: Side, names: list[str], answered: Array) -> LabelledTree:
     "`tree` with a child for each of `names`. If they are its first, the members start in a numbered one."
     taken = [tree.hierarchy.names[column] for column in tree.hierarchy.children(side)]
@@ -151,7 +151,13 @@ def _with_names(tree: LabelledTree, side: Side, names: list[str], answered: Arra
 
 
 def _settle(
-    state: State, side: Side, given: Mapping[int, str], answered: Array, space: Space | None, provided: bool
+    state: State,
+    side: Side,
+    given: Mapping[int, str],
+    answered: Array,
+    space: Space | None,
+    provided: bool,
+    keep: bool,
 ) -> State:
     "`state` with the answers on one side, which spread if there is a `space`."
     spellings = {fold(name): name for name in reversed([*given.values()])}
@@ -169,7 +175,9 @@ def _settle(
     groups, activations = np.where(said < 0, found, said), np.full(len(rows), 0.5)
     if space and len(rows) > 1:
         guessed = np.array([*(is_provisional(replace(state, tree=tree), c) for c in columns), False])
-        groups = _spread_labels(view := space.view(members), found, said, answered[rows], guessed)
+        groups = _spread_labels(
+            view := space.view(members), found, said, answered[rows], guessed & (not keep)
+        )
         groups = np.where(provided & has.any(1) & (said < 0), found, groups)
         activations = typicality(on_sphere(view), groups)
     changed = (groups < len(names)) & ((groups != found) | ((said >= 0) & (has.sum(1) > 1)))
@@ -179,9 +187,14 @@ def _settle(
     gone = [c for c, support in zip(columns, supports, strict=True) if only_other or not support]
     return state.reshaped(drop(tree, [tree.hierarchy.paths[column] for column in gone]))
 
-# %% ../../nbs/api/estimator/answers.ipynb #a2a1d5ea
+# %% ../../nbs/api/estimator/answers.ipynb #c9ca1af8
 def with_answers(
-    state: State, answers: Mapping[int, str], space: Space | None, *, provided: bool = False
+    state: State,
+    answers: Mapping[int, str],
+    space: Space | None,
+    *,
+    provided: bool = False,
+    keep: bool = False,
 ) -> State:
     "`state` with each row at its path. With a `space`, the answers spread to the rows around them."
     read, levels = _read_answers(state, answers), state.answer_levels().copy()
@@ -193,7 +206,13 @@ def with_answers(
         for (top, parent, positive), given in by_side.items():
             own = levels[:, state.tree.hierarchy.index(top)]
             state = _settle(
-                state, Side(state.tree.hierarchy.index(parent), positive), given, own > level, space, provided
+                state,
+                Side(state.tree.hierarchy.index(parent), positive),
+                given,
+                own > level,
+                space,
+                provided,
+                keep,
             )
             own[[*given]] = level + 1
     return replace(state, answered=levels)

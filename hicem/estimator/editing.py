@@ -25,7 +25,7 @@ from ..hierarchy import Hierarchy
 from ..splitting.views import Space
 from ..support.storage import Array
 
-# %% ../../nbs/api/estimator/editing.ipynb #eab77890
+# %% ../../nbs/api/estimator/editing.ipynb #77d09203
 class Editing:
     "The part of `HiCEMClassifier` that changes a fitted tree."
 
@@ -69,14 +69,20 @@ class Editing:
         check_scalar(n, "n", Integral, min_val=0)
         return answering.best_questions(self._fitted(), self._space(X), n)
 
-    def answer(self, X: Any, answers: Mapping[int, str]) -> Self:
+    def answer(
+        self,
+        X: Any,
+        answers: Mapping[int, str],
+        *,
+        keep_groups: bool = False,  # a group that only the model has named does not give way to an answer
+    ) -> Self:
         "As `move`, for `{row: path}`, but each answer spreads to the rows that are like it. Then `refit`."
         if not isinstance(answers, Mapping | pd.Series):
             raise TypeError(f"answers must map rows to paths, like {{12: 'Apple/Gala'}}, not {answers!r}.")
         rows = read_rows(np.array([*dict(answers)]), len(self._fitted().targets))
         given = dict(zip(rows, dict(answers).values(), strict=True))
         self._state = answering.with_answers(
-            self._state, given, self._space(X), provided=self.hierarchy is not None
+            self._state, given, self._space(X), provided=self.hierarchy is not None, keep=keep_groups
         )
         return self
 

@@ -40,7 +40,7 @@ def _name(request: Any) -> str:
         raise ValueError(f"Give a name of 1 to {_LONGEST_NAME} characters.")
     return name
 
-# %% ../../nbs/api/workbench/edits.ipynb #6488b703
+# %% ../../nbs/api/workbench/edits.ipynb #9cf05c8c
 _Edit = tuple[str, Callable[[HiCEMClassifier], object]]
 
 
@@ -107,9 +107,8 @@ def _move(session: Session, request: Any) -> _Edit:
 
 def _answer(session: Session, request: Any) -> _Edit:
     (rows, path, shown), space = _destination(session, request), session.examples.space
-    return f"Answer {shown} for {len(rows):,}", lambda model: model.answer(
-        space(model), dict.fromkeys(rows, path)
-    )
+    given, keep = dict.fromkeys(rows, path), request.get("keep") is True
+    return f"Answer {shown} for {len(rows):,}", lambda m: m.answer(space(m), given, keep_groups=keep)
 
 
 _EDITS = {

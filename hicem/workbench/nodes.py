@@ -25,7 +25,7 @@ from ..splitting.partitions import on_sphere
 from ..splitting.views import Space
 from ..support.storage import Array, fingerprint
 
-# %% ../../nbs/api/workbench/nodes.ipynb #569382f8
+# %% ../../nbs/api/workbench/nodes.ipynb #3ba58a47
 def _home(state: State, column: int) -> Side:
     own, hierarchy = Side(column, True), state.tree.hierarchy
     return own if hierarchy.children(own) else hierarchy.parents[column] or own
@@ -70,7 +70,7 @@ def place(hierarchy: Hierarchy, column: int) -> dict[str, Any]:
 
 
 def tree_nodes(model: HiCEMClassifier) -> list[dict[str, Any]]:
-    "Each node in the order of printing, with its figures and a strip of typical examples."
+    "Each node in the order of printing. Its strip runs from typical to less so, to give a mixture away."
     state, hierarchy, nodes = model._fitted(), model.hierarchy_, []
     for column in hierarchy.outline():
         side, groups, path = hierarchy.parents[column], _by_child(state, column), hierarchy.paths[column]
@@ -79,7 +79,7 @@ def tree_nodes(model: HiCEMClassifier) -> list[dict[str, Any]]:
             "size": sum(map(len, groups)),
             "loose": len(groups[-1]) if groups[:-1] else 0,
             "stability": None if np.isnan(stability) else round(stability, 2),
-            "strip": _in_turns(groups, 8),
+            "strip": _in_turns([rows[:: max(1, len(rows) // 9)] for rows in groups], 8),
             "suggestions": list(state.suggestions.get(path, [])),
             "provisional": bool(side) and is_provisional(state, column),
         }

@@ -63,20 +63,26 @@ export function choices(nodes, pick, current = []) {
 
 export const leavesUnder = (node) => (childrenOf(node.path).length ? childrenOf(node.path).flatMap(leavesUnder) : [node]);
 
+function spreadOption(checked) {
+  const box = h("input", { type: "checkbox", checked });
+  return [box, h("label", { class: "row" }, box, "Bring along the examples that are alike")];
+}
+
 export function moveDialog(rows, top) {
   const { revision } = state;
   const targets = leavesUnder(top).filter((node) => node !== top);
   const none = h("p", {}, `${top.title} has no groups yet. Choose “New group” instead.`);
-  const content = (attempt) => (targets.length ? choices(targets, (node) => attempt(() => move(rows, { to: node.path }, revision))) : none);
+  const [spread, option] = spreadOption(false);
+  const content = (attempt) => (targets.length ? [choices(targets, (node) => attempt(() => move(rows, { to: node.path, keep: true }, revision, spread.checked))), option] : none);
   dialog(`Move ${count(rows.length, "example")} to`, content, { wide: true });
 }
 
-// `place` is where the group goes: {to: its parent's path, positive}. An answer spreads, and a move does not.
+// `place` is where the group goes: {to: its parent's path, positive}. An answer spreads, and may replace a guessed
+// group. A selection was picked out of its group, so that group stays.
 export function newGroup(rows, place, { spreads = false } = {}) {
   const [input, field] = nameField("");
-  const spread = h("input", { type: "checkbox", checked: spreads });
-  const option = h("label", { class: "row" }, spread, "Bring along the examples that are alike");
-  const create = (revision) => move(rows, { ...place, name: input.value }, revision, spread.checked);
+  const [spread, option] = spreadOption(spreads);
+  const create = (revision) => move(rows, { ...place, name: input.value, keep: !spreads }, revision, spread.checked);
   editDialog(`New group in ${state.byPath.get(place.to).title}`, [field, option], "Create", create);
 }
 

@@ -46,11 +46,13 @@ function selectionBar(node, children, selection, everything) {
   function update() {
     const n = selection.ids().length;
     actions.forEach((action) => (action.disabled = !n));
-    fill(summary, n ? `${count(n, "example")} selected. Drag to the tree, or:` : "Click to select, with Shift for a run. Double-click to enlarge.");
+    fill(summary, n ? `${count(n, "example")} selected. Drag to the tree, or:` : "Click or Shift-click to select; double-click to enlarge.");
   }
   selection.listeners.set("bar", update);
   update();
-  return fill(bar, summary, everything && button("Select all", () => selection.add(everything)), actions);
+  const resize = () => smaller.setAttribute("aria-pressed", document.body.classList.toggle("dense"));
+  const smaller = button("Smaller", resize, { key: "-", "aria-pressed": String(document.body.classList.contains("dense")) });
+  return fill(bar, summary, state.kind === "images" && smaller, everything && button("Select all", () => selection.add(everything)), actions);
 }
 
 export async function nodePage(parameters, memory) {
