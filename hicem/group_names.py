@@ -15,11 +15,11 @@ from sklearn.preprocessing import normalize
 
 from .support.storage import Array
 
-# %% ../nbs/api/group_names.ipynb #a0a5f383
+# %% ../nbs/api/group_names.ipynb #d20803bc
 def contrast_scores(means: Array, words: Array) -> Array:
     "The (groups, words) scores of siblings with these centred `means`, for centred `words` of unit length."
     others = (means.sum(0) - means) / max(1, len(means) - 1)
-    return np.asarray(normalize(means - others / 2) @ words.T)
+    return np.asarray(normalize(means - others / 4) @ words.T)
 
 # %% ../nbs/api/group_names.ipynb #826a3abe
 _TELLING = {"on", "off", "up", "down", "no", "not", "again", "next", "more", "less", "when", "where", "who"}

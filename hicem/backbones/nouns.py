@@ -17,8 +17,23 @@ from .base import ImageTextBackbone
 from ..support.provenance import versions_of
 from ..support.storage import Array, fingerprint, load_arrays, load_or_compute, save_arrays
 
-# %% ../../nbs/api/backbones/nouns.ipynb #a5a38187
+# %% ../../nbs/api/backbones/nouns.ipynb #7cef3de4
 _PEOPLE = range(9_483_738, 11_408_559)  # WordNet 3.0's offsets
+_CRUDE = {
+    "ass",
+    "butt",
+    "dick",
+    "douche",
+    "homo",
+    "knob",
+    "nipple",
+    "nude",
+    "poon",
+    "rape",
+    "scum",
+    "stripper",
+    "tit",
+}
 _COLOURS = ("black", "blue", "brown", "green", "grey", "orange", "pink", "purple", "red", "white", "yellow")
 
 
@@ -30,7 +45,7 @@ def _common_nouns() -> list[str]:
     things = (
         classes.label_name_to_description(c) for c in classes.label_names() if int(c[1:]) not in _PEOPLE
     )
-    last_words = {name.split()[-1] for names in things for name in names.split(",")}
+    last_words = {names.split(",")[0].split()[-1] for names in things} - _CRUDE
     return sorted(
         {w for w in last_words if re.fullmatch("[a-z]{3,}", w) and f"{w}</w>" in known} | {*_COLOURS}
     )

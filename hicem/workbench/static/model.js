@@ -65,7 +65,7 @@ function exportRow(name, label, description, disabled = false) {
 export function modelPage() {
   const { behind, heldBack, position, report, summaries } = state;
   const step = (summary, n) => h("li", { class: n > position && "undone", "aria-current": n === position && "step", dir: "auto" }, summary, n > position && " (undone)");
-  const waiting = behind > 0 && h("p", { class: "behind" }, `These labels have every edit. The model's folder, with its own labels.csv, lacks the last ${count(behind, "edit")} until you retrain.`, heldBack > 0 && ` Until then the ${count(heldBack, "held-back example")} get no fine label.`);
+  const waiting = behind > 0 && h("p", { class: "behind" }, `These labels have every edit. The model's folder, with its own labels.csv, is ${count(behind, "edit")} behind until you retrain.`, heldBack > 0 && ` Until then the ${count(heldBack, "held-back example")} get no fine label.`);
   return [
     h("h1", {}, "Model and export"),
     h("section", {}, h("h2", {}, "Export"), waiting,
