@@ -17,7 +17,7 @@ from .base import ImageTextBackbone
 from ..support.provenance import versions_of
 from ..support.storage import Array, fingerprint, load_arrays, load_or_compute, save_arrays
 
-# %% ../../nbs/api/backbones/nouns.ipynb #7cef3de4
+# %% ../../nbs/api/backbones/nouns.ipynb #6f04931d
 _PEOPLE = range(9_483_738, 11_408_559)  # WordNet 3.0's offsets
 _CRUDE = {
     "ass",
@@ -38,7 +38,7 @@ _COLOURS = ("black", "blue", "brown", "green", "grey", "orange", "pink", "purple
 
 
 def _common_nouns() -> list[str]:
-    from open_clip import SimpleTokenizer
+    from open_clip import SimpleTokenizer  # type: ignore[import-untyped]
     from timm.data.imagenet_info import ImageNetInfo
 
     classes, known = ImageNetInfo("imagenet-21k"), SimpleTokenizer().encoder

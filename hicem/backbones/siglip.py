@@ -44,7 +44,7 @@ def _plain_words(text: str) -> str:
         re.split(r"[\W_]+", re.sub("['\N{RIGHT SINGLE QUOTATION MARK}]", "", text.lower()))
     ).strip()
 
-# %% ../../nbs/api/backbones/siglip.ipynb #00af11a8
+# %% ../../nbs/api/backbones/siglip.ipynb #a6ef7bec
 @dataclass(frozen=True)
 class _Siglip(ImageTextBackbone):
     build_both: Callable[[], Any] = field(repr=False)  # a `transformers.SiglipModel`
@@ -63,8 +63,8 @@ class _Siglip(ImageTextBackbone):
 
     def _embed_text(self, texts: Sequence[str], batch_size: int, device: torch.device) -> Tensor:
         tower, precision = self.build_both().text_model.to(device), self.precision(device)
-        tower = tower.half() if precision == torch.float16 else in_precision(tower, precision)
         tokens = self._tokens(texts, tower.config.max_position_embeddings)
+        tower = tower.half() if precision == torch.float16 else in_precision(tower, precision)
         batches = tokens.split(min(batch_size, 16) if device.type == "cpu" else batch_size)
         shown = progress(batches, "text", unit="batch")
         return torch.cat([tower(input_ids=batch.to(device)).pooler_output.cpu() for batch in shown])

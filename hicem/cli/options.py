@@ -6,22 +6,22 @@
 __all__ = ['FILE', 'FOLDER', 'encoder_options', 'candidates_option', 'reading_options', 'show_notes', 'check_writable',
            'check_output_file']
 
-# %% ../../nbs/api/cli/options.ipynb #1814cb27
+# %% ../../nbs/api/cli/options.ipynb #bcaa3c94
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-# %% ../../nbs/api/cli/options.ipynb #e65b8a07
+# %% ../../nbs/api/cli/options.ipynb #c6f76989
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _MARKS = click.Choice([".", ","])
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
-def _with_options(command: _Command, options: list[Callable[[_Command], _Command]]) -> _Command:
+def _with_options(command: _Command, options: Sequence[Callable[[Any], Any]]) -> _Command:
     for option in reversed(options):
         command = option(command)
     return command

@@ -138,7 +138,7 @@ def _spread_labels(
     moves = np.isin(warmest, given) | ~np.isin(found, standing)
     return np.where(known >= 0, known, np.where(moves, warmest, found))
 
-# %% ../../nbs/api/estimator/answers.ipynb #ce4ec3e2
+# %% ../../nbs/api/estimator/answers.ipynb #bc2a38f7
 def _with_names(tree: LabelledTree, side: Side, names: list[str], answered: Array) -> LabelledTree:
     "`tree` with a child for each of `names`. If they are its first, the members start in a numbered one."
     taken = [tree.hierarchy.names[column] for column in tree.hierarchy.children(side)]
@@ -167,9 +167,9 @@ def _settle(
     columns, members = tree.hierarchy.children(side), on_side(tree, side)
     names, members[[*given]] = [tree.hierarchy.names[column] for column in columns], True
     rows = np.flatnonzero(members)
-    has = tree.labels[np.ix_(rows, columns)] == 1
+    has = tree.labels[rows[:, None], columns] == 1
     found = np.where(
-        has.any(1), np.where(has, tree.activations[np.ix_(rows, columns)], -1).argmax(1), len(names)
+        has.any(1), np.where(has, tree.activations[rows[:, None], columns], -1).argmax(1), len(names)
     )
     said = np.array([names.index(given[row]) if row in given else -1 for row in rows.tolist()])
     groups, activations = np.where(said < 0, found, said), np.full(len(rows), 0.5)

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['moves', 'trail', 'title', 'changes']
 
-# %% ../../nbs/api/estimator/changes.ipynb #8db4b107
-from collections.abc import Iterator
+# %% ../../nbs/api/estimator/changes.ipynb #daee5a58
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,11 +22,14 @@ from .state import State
 from ..hierarchy import Hierarchy
 from ..support.storage import Array
 
-# %% ../../nbs/api/estimator/changes.ipynb #2d84e6f1
-def moves(old: Array, new: Array) -> Iterator[tuple[int, int, Array]]:
+# %% ../../nbs/api/estimator/changes.ipynb #0bead871
+def moves(
+    old: Array, new: Array, namesakes: Collection[tuple[int, int]] = ()
+) -> Iterator[tuple[int, int, Array]]:
     "Each old and new group that are not a pair, with the positions of the examples that they share."
     shared, sources, targets = contingency_matrix(old, new), np.unique(old), np.unique(new)
-    shared[linear_sum_assignment(shared, maximize=True)] = 0
+    is_namesake = np.array([[(source, target) in namesakes for target in targets] for source in sources])
+    shared[linear_sum_assignment(shared + len(old) * (is_namesake & (shared > 0)), maximize=True)] = 0
     for source, target in ((sources[i], targets[j]) for i, j in np.argwhere(shared)):
         yield int(source), int(target), np.flatnonzero((old == source) & (new == target))
 
@@ -47,7 +50,7 @@ def title(hierarchy: Hierarchy, column: int) -> str:
         else " \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} ".join(trail(hierarchy, column, "absent: {}"))
     )
 
-# %% ../../nbs/api/estimator/changes.ipynb #1b52ab80
+# %% ../../nbs/api/estimator/changes.ipynb #c7b80b90
 def _measured(
     model: HiCEMClassifier, examples: StoredExamples, rows: Array
 ) -> tuple[dict[str, float], dict[str, Array]]:
@@ -82,6 +85,8 @@ def changes(
     rows = aside if aside.any() else ~aside
     scores, new = _measured(after, examples, rows)
     earlier, old = _measured(before, examples, rows) if before else ({}, {})
+    paths = before.hierarchy_.paths if before else ()
+    namesakes = {(paths.index(path), n) for n, path in enumerate(after.hierarchy_.paths) if path in paths}
     moved = [
         {
             "from": title(before.hierarchy_, source),
@@ -90,7 +95,7 @@ def changes(
         }
         for name in new
         if before and name in old
-        for source, target, own in moves(old[name], new[name])
+        for source, target, own in moves(old[name], new[name], namesakes)
     ]
     return {
         "rows": int(rows.sum()),

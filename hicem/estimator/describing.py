@@ -122,14 +122,14 @@ def _samples(state: State) -> dict[int, Array]:
 def _top_of(hierarchy: Hierarchy, column: int) -> int:
     return column if (side := hierarchy.parents[column]) is None else _top_of(hierarchy, side.concept)
 
-# %% ../../nbs/api/estimator/describing.ipynb #4f5ed70a
+# %% ../../nbs/api/estimator/describing.ipynb #a6f481d3
 _Scorer = Callable[[Side], tuple[Sequence[str], Array]]  # some words, and their (children, words) scores
 
 
 def _by_words(state: State, texts: Sequence[str]) -> _Scorer:
     def score(side: Side) -> tuple[Sequence[str], Array]:
         rows, columns = np.flatnonzero(on_side(state.tree, side)), state.tree.hierarchy.children(side)
-        return distinctive_words([texts[row] for row in rows], state.tree.labels[np.ix_(rows, columns)] == 1)
+        return distinctive_words([texts[row] for row in rows], state.tree.labels[rows[:, None], columns] == 1)
 
     return score
 

@@ -21,14 +21,14 @@ from ..splitting.partitions import on_sphere
 from ..splitting.views import Space, make_space, nearest
 from ..support.storage import Array
 
-# %% ../../nbs/api/estimator/fine.ipynb #dc0587b1
+# %% ../../nbs/api/estimator/fine.ipynb #2d27947c
 def _leaves(hierarchy: Hierarchy, scores: Array, group: Sequence[int]) -> Array:
     "Each example's column; -1 for none. A score of NaN rules a concept out."
     scores, at = np.nan_to_num(scores, nan=-1), np.full(len(scores), -1)
 
     def descend(rows: Array, columns: Sequence[int]) -> None:
         if len(rows) and len(columns):
-            best = np.array(columns)[scores[np.ix_(rows, columns)].argmax(1)]
+            best = np.array(columns)[scores[rows[:, None], columns].argmax(1)]
             at[rows] = np.where(scores[rows, best] >= 0, best, at[rows])
             for column in columns:
                 descend(rows[at[rows] == column], hierarchy.children(Side(column, True)))

@@ -121,7 +121,7 @@ class State:
                 "in the same order; for other data, call fit."
             )
 
-# %% ../../nbs/api/estimator/state.ipynb #b7a7b12c
+# %% ../../nbs/api/estimator/state.ipynb #84ddf2d4
 _DESCRIBED = "seed", "exclusive", "by_class", "suggestions"
 
 
@@ -146,7 +146,9 @@ def state_from_stored(description: Mapping[str, Any], arrays: Mapping[str, Array
     weights = {n.removeprefix(prefix): torch.tensor(a) for n, a in arrays.items() if n.startswith(prefix)}
     scaling = Scaling(*(arrays[f"scaling.{name}"] for name in Scaling._fields))
     tree = LabelledTree(hierarchy, arrays["labels"], arrays["activations"], arrays["stability"])
-    rest = {n: arrays[n] for n in ("targets", "keys", "accuracies", "groups", "answered") if n in arrays}
+    rest: dict[str, Any] = {
+        n: arrays[n] for n in ("targets", "keys", "accuracies", "groups", "answered") if n in arrays
+    }
     described = {name: description[name] for name in (*_DESCRIBED, "chosen") if name in description}
     pictures = {int(n.partition(".")[2]): a.tobytes() for n, a in arrays.items() if n.startswith("picture.")}
     network = frozen_network(hierarchy, weights) if weights else None

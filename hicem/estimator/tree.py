@@ -132,7 +132,7 @@ def drop(tree: LabelledTree, paths: str | Sequence[str]) -> LabelledTree:
     children = {side: [c for c in kept if c not in gone] for side, kept in _children(tree.hierarchy).items()}
     return release_uncovered(_rebuild(tree, children, tree.hierarchy.names))
 
-# %% ../../nbs/api/estimator/tree.ipynb #b762fdbc
+# %% ../../nbs/api/estimator/tree.ipynb #705b105c
 def add_children(tree: LabelledTree, side: Side, names: Sequence[str]) -> LabelledTree:
     "`tree` with more children on `side`, which no example has yet."
     children, size = _children(tree.hierarchy), len(tree.hierarchy)
@@ -150,7 +150,7 @@ def assign(tree: LabelledTree, side: Side, rows: Array, chosen: Array, activatio
     for column in below:  # grows as it is read
         below.extend(tree.hierarchy.below(column))
     labels, strengths = tree.labels.copy(), tree.activations.copy()
-    labels[np.ix_(rows, below)] = strengths[np.ix_(rows, below)] = 0
+    labels[rows[:, None], below] = strengths[rows[:, None], below] = 0
     labels[rows, side.concept] = side.positive
     labels[rows, columns[chosen]], strengths[rows, columns[chosen]] = 1, activations
     return release_uncovered(tree._replace(labels=labels, activations=strengths))

@@ -18,13 +18,13 @@ from torch import Tensor, nn
 from ..backbones.base import Backbone, Preprocessing
 from ..support.storage import Array
 
-# %% ../../nbs/api/explain/regions.ipynb #b549a127
+# %% ../../nbs/api/explain/regions.ipynb #2eafa80b
 def _as_grid(states: Tensor) -> Tensor | None:
     "One picture's (height, width, channels), from a feature map or from tokens; None for anything else."
     if states.ndim == 4 and states.shape[2] > 1:
         return states[0].permute(1, 2, 0)
     if states.ndim == 3 and len(states) == 1 and (side := isqrt(states.shape[1])) > 1:
-        return states[0, -(side**2) :].unflatten(0, (side, side))  # a class token comes first
+        return states[0, -(side**2) :].reshape(side, side, -1)  # a class token comes first
     return None
 
 

@@ -35,7 +35,7 @@ def free_name(name: str, taken: set[str], suffix: str = "") -> str:
     taken.add(file_spelling(free := next(form for form in forms if file_spelling(form) not in taken)))
     return free
 
-# %% ../../nbs/api/workbench/exports.ipynb #7c741938
+# %% ../../nbs/api/workbench/exports.ipynb #06459129
 def _handed_out(session: Session, model: HiCEMClassifier) -> pd.DataFrame:
     table = session.examples.labels(model)
     if model._fitted().by_class:
@@ -50,7 +50,8 @@ def export_labels(session: Session, path: Path) -> None:
 
 def _folders(trails: Iterable[list[str]]) -> list[str]:
     "A folder for each trail of names. Parents come before their children."
-    folders, taken = {(): ""}, {"": {"labels.csv"}}
+    folders: dict[tuple[str, ...], str] = {(): ""}
+    taken = {"": {"labels.csv"}}
     for *above, name in trails:
         own = f"{(parent := folders[*above])}{free_name(name, taken[parent])}/"
         folders[*above, name], taken[own] = own, {"rows.csv"}
