@@ -15,9 +15,11 @@ from .images import file_spelling
 from .tables import TableOptions, fold, read_table
 from ..support.text_files import clean_cell, decode, inert
 
-# %% ../../nbs/api/inputs/answers.ipynb #d833319b
+# %% ../../nbs/api/inputs/answers.ipynb #84d7793f
 def _parts(key: str) -> tuple[str, ...]:
-    plain = re.sub(r"^(\d+)[.,]0+$", r"\1", key.removeprefix("'"))
+    plain = re.sub(r"^(\d+)[.,]00?$", r"\1", key.removeprefix("'"))
+    if re.fullmatch(r"\d{1,3}([,.'\s]\d{3})+", plain):  # a row number with its thousands marked
+        plain = re.sub(r"\D", "", plain)
     return tuple(map(file_spelling, PureWindowsPath(plain).parts))
 
 
