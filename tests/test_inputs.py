@@ -96,6 +96,10 @@ def test_no_title_or_cell_hides_the_separator(tmp_path, title, separator, header
     assert read_table(path, ["kind"]).columns == dict(zip(header, zip(*rows, strict=True), strict=True))
 
 
+def test_a_table_needs_no_concepts(tmp_path):
+    assert read(tmp_path, as_text([row[::2] for row in SYNTHETIC])).concepts.shape == (4, 0)
+
+
 def test_classes_stay_text(tmp_path):
     content = "weight,ripe,kind\n" + "5,1,007\n7,0,NA\n9,0,None\n8,1,7\n" * 2
     assert read(tmp_path, content).classes[:4].tolist() == ["007", "NA", "None", "7"]
@@ -134,12 +138,11 @@ def test_an_ambiguous_number_is_never_guessed(tmp_path, decimal, weight):
         (CLEAN.replace('"pie, apple"', "café"), "1 class in 4 rows"),
         ("weight,ripe,kind\n5,1,0.3\n7,0,0.4\n6,1,0.7\n", "3 classes in 3 rows"),
         (as_text([row[1:] for row in SYNTHETIC]), "no column holds image paths or numeric features"),
-        (as_text([row[::2] for row in SYNTHETIC]), "no column holds a concept"),
         (CLEAN.encode("utf-16-le"), "--encoding"),
         (b"PK\x03\x04 cut short", "not a whole Excel workbook"),
         (b"\xd0\xcf\x11\xe0 an old workbook", "Save it as CSV"),
     ],
-    ids=range(19),
+    ids=range(18),
 )
 def test_a_faulty_table_is_refused_with_its_cause(tmp_path, content, message):
     with pytest.raises(ValueError, match=message) as caught:

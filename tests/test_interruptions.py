@@ -20,6 +20,7 @@ from PIL import Image
 
 from hicem import load
 from hicem.cli.main import main
+from hicem.estimator.state import state_to_stored
 from hicem.paper.run.parameters import make_request
 from hicem.paper.run.plan import make_plan
 from hicem.paper.run.runner import run_plan
@@ -84,9 +85,10 @@ def on_a_full_disk(work, room):
 
 
 def contents(folder):
-    "The names in a model's folder. That of the arrays is a digest of the whole model, which `load` checks."
-    load(folder)
-    return {path.name for path in folder.iterdir()}
+    "The model, and its files. The arrays' name is left out, as it depends on the way to the images."
+    model = load(folder)
+    names = sorted(path.name.partition("-")[0] for path in folder.iterdir())
+    return storage.fingerprint(state_to_stored(model._fitted())), model.get_params(), model.source_, names
 
 
 @pytest.fixture(scope="module")
@@ -165,7 +167,8 @@ def test_a_save_that_starts_in_the_middle_of_another_waits_its_turn(synthetic, t
     monkeypatch.setattr(storage, "save_json", let_the_rival_in)
     load(synthetic / "old").save(tmp_path)
     rival.join()
-    assert contents(tmp_path) == contents(synthetic / "new")
+    assert contents(tmp_path)[:-1] == contents(synthetic / "new")[:-1]
+    assert len([*tmp_path.glob("arrays-*")]) == 1
 
 
 @pytest.mark.parametrize("place", ["cache", "model"])

@@ -159,10 +159,8 @@ def test_every_edit_and_its_undo_reach_the_export_and_the_model(page, swatch_mod
         dict(zip(model.source_["image_names"], model.fine_labels_["class"], strict=True))
         == versions[-1].to_dict()
     )
-    assert (
-        AWKWARD.replace("/", "\\/")
-        in hicem("predict", swatch_model, swatch_model.parent / "photos/test").stdout
-    )
+    predicted = hicem("predict", swatch_model, swatch_model.parent / "photos/test").stdout
+    assert "warm/" + AWKWARD.replace("/", "\\/") in set(pd.read_csv(io.StringIO(predicted))["fine"])
     assert len(ZipFile(download(page, "Labels as folders")).namelist()) == 1 + 172
     ZipFile(download(page, "The model")).extractall(swatch_model.parent / "theirs")
     features = Session(swatch_model.parent / "theirs/model").examples.features

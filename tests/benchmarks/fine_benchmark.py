@@ -22,6 +22,7 @@ from sklearn.metrics.cluster import contingency_matrix
 from sklearn.neighbors import KNeighborsClassifier
 
 from hicem import HiCEMClassifier
+from hicem.paper.names import project_root
 from hicem.paper.show.fine_summary import FINE_RECORDS, fine_targets
 from hicem.support.downloads import data_folder
 from hicem.support.provenance import library_versions
@@ -160,7 +161,7 @@ def main():
             record = run_task(name, options.seeds, data_folder(options.data_dir))
         if options.seeds == SEEDS:
             file = "-".join(name.lower().replace(",", "").split())
-            save_json(FINE_RECORDS / f"{file}.json", "benchmark", record)
+            save_json(project_root() / FINE_RECORDS / f"{file}.json", "benchmark", record)
     print((targets := fine_targets()).round(3).to_string())
     return 0 if targets["met"].all() else 1
 

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['FINE_RECORDS', 'fine_records', 'fine_scores', 'fine_targets']
 
-# %% ../../../nbs/api/paper/show/fine_summary.ipynb #94db0e8c
+# %% ../../../nbs/api/paper/show/fine_summary.ipynb #7ccca7e6
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -13,14 +14,16 @@ import pandas as pd
 from ..names import project_root
 from ...support.storage import load_json
 
-# %% ../../../nbs/api/paper/show/fine_summary.ipynb #b3ac2dc0
-FINE_RECORDS = project_root() / "data" / "benchmarks" / "fine"
+# %% ../../../nbs/api/paper/show/fine_summary.ipynb #6942374c
+FINE_RECORDS = Path("data/benchmarks/fine")
 _PHOTOGRAPHS = ["Grocery", "Tiny ImageNet", "CUB"]
 
 
 def fine_records() -> dict[str, dict[str, Any]]:
     "The published records, by task."
-    records = (load_json(path, "benchmark") for path in sorted(FINE_RECORDS.glob("*.json")))
+    records = (
+        load_json(path, "benchmark") for path in sorted((project_root() / FINE_RECORDS).glob("*.json"))
+    )
     return {record["task"]: record for record in records}
 
 
