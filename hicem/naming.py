@@ -18,7 +18,7 @@ from .support.progress import progress
 from .support.runtime import pick_device, send
 from .support.storage import Array
 
-# %% ../nbs/api/naming.ipynb #107790f5
+# %% ../nbs/api/naming.ipynb #77681b0c
 def _probe_weights(features: Array, labels: Array, epochs: int, seed: int, device: torch.device) -> Array:
     inputs, truth = (torch.tensor(array, dtype=torch.float32, device=device) for array in (features, labels))
     weight = inputs.new_zeros(truth.shape[1], inputs.shape[1], requires_grad=True)
@@ -26,7 +26,7 @@ def _probe_weights(features: Array, labels: Array, epochs: int, seed: int, devic
     rarity, generator = 1 / truth.mean(0) - 1, torch.Generator().manual_seed(seed)
     optimiser = torch.optim.Adam([weight, bias], 1e-3)
     schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.1, patience=10)
-    for _ in progress(range(epochs), "naming", unit="epoch"):
+    for _ in progress(range(epochs), "Choosing names", unit="epoch"):
         total = inputs.new_zeros(())
         for rows in send(torch.randperm(len(inputs), generator=generator), device).split(256):
             logits = F.linear(inputs[rows], weight, bias)

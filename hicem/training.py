@@ -248,7 +248,7 @@ class Learner:
         self.optimiser.update()
         return loss.detach()
 
-# %% ../nbs/api/training.ipynb #3a1ec26e
+# %% ../nbs/api/training.ipynb #dd47b394
 class History(NamedTuple):
     "How a training run went."
 
@@ -274,7 +274,7 @@ def train(
     schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(learner.optimiser, factor=0.1, patience=10)
     losses: dict[int, float] = {}
     best_epoch, best_weights = 0, None
-    for epoch in progress(range(1, settings.max_epochs + 1), type(model).__name__, unit="epoch"):
+    for epoch in progress(range(1, settings.max_epochs + 1), "Training the model", unit="epoch"):
         total = torch.zeros((), device=device)
         order = torch.randperm(len(examples.labels), generator=generator).to(device)
         for batch, corrections in _batches(model, examples, order, settings.batch_size):

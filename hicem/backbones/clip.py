@@ -43,7 +43,7 @@ def _encode_tokens(model: Any, tokens: torch.Tensor) -> torch.Tensor:
     embeddings: torch.Tensor = states[torch.arange(len(ends)), ends] @ model.text_projection
     return embeddings
 
-# %% ../../nbs/api/backbones/clip.ipynb #d5cb2d2f
+# %% ../../nbs/api/backbones/clip.ipynb #dacdbef2
 @dataclass(frozen=True)
 class ClipBackbone(ImageTextBackbone):
     "CLIP's two towers."
@@ -56,7 +56,9 @@ class ClipBackbone(ImageTextBackbone):
         model = self.build_both()
         del model.visual
         model.to(device)
-        shown = progress(tokenize(list(texts), model.context_length).split(batch_size), "text", unit="batch")
+        shown = progress(
+            tokenize(list(texts), model.context_length).split(batch_size), "Encoding words", unit="batch"
+        )
         return torch.cat([_encode_tokens(model, batch.to(device)).cpu() for batch in shown])
 
 # %% ../../nbs/api/backbones/clip.ipynb #aecdb713

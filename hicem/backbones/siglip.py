@@ -44,7 +44,7 @@ def _plain_words(text: str) -> str:
         re.split(r"[\W_]+", re.sub("['\N{RIGHT SINGLE QUOTATION MARK}]", "", text.lower()))
     ).strip()
 
-# %% ../../nbs/api/backbones/siglip.ipynb #a6ef7bec
+# %% ../../nbs/api/backbones/siglip.ipynb #ecd76828
 @dataclass(frozen=True)
 class _Siglip(ImageTextBackbone):
     build_both: Callable[[], Any] = field(repr=False)  # a `transformers.SiglipModel`
@@ -66,7 +66,7 @@ class _Siglip(ImageTextBackbone):
         tokens = self._tokens(texts, tower.config.max_position_embeddings)
         tower = tower.half() if precision == torch.float16 else in_precision(tower, precision)
         batches = tokens.split(min(batch_size, 16) if device.type == "cpu" else batch_size)
-        shown = progress(batches, "text", unit="batch")
+        shown = progress(batches, "Encoding words", unit="batch")
         return torch.cat([tower(input_ids=batch.to(device)).pooler_output.cpu() for batch in shown])
 
 # %% ../../nbs/api/backbones/siglip.ipynb #d153640a

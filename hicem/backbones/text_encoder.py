@@ -32,7 +32,7 @@ def listed_texts(texts: Any) -> list[str]:
         raise ValueError("There are no texts to encode.")
     return items
 
-# %% ../../nbs/api/backbones/text_encoder.ipynb #34638370
+# %% ../../nbs/api/backbones/text_encoder.ipynb #23066a1e
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -70,7 +70,7 @@ class TextEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         "The (texts, features) matrix, with rows of unit length."
         texts = listed_texts(X)
         network = self.network_ if hasattr(self, "network_") else self.fit().network_
-        starts = progress(range(0, len(texts), 512), "encoding texts", unit="batch")
+        starts = progress(range(0, len(texts), 512), "Encoding texts", unit="batch")
         options: dict[str, Any] = {"normalize_embeddings": True, "show_progress_bar": False}
         return np.concatenate([network.encode(texts[start : start + 512], **options) for start in starts])
 

@@ -90,7 +90,7 @@ def cut_into(count: int, space: Space, members: Array, path: str, seed: int) -> 
         raise ValueError(f"{path!r} has too few different examples for {count} groups. Ask for fewer.")
     return as_selection(cutter, members, groups)
 
-# %% ../../nbs/api/estimator/discovery.ipynb #7d191ac3
+# %% ../../nbs/api/estimator/discovery.ipynb #ca578abc
 def _together(
     hierarchy: Hierarchy,
     features: Array,
@@ -110,7 +110,7 @@ def _together(
     if not (counts or are_varieties):
         return {}
     space, found = space_for(unscaled, top, seed), {}
-    for column, count in progress(counts.items(), "splitting", unit="parent"):
+    for column, count in progress(counts.items(), "Splitting the classes", unit="parent"):
         members = present[:, column] & (count > 1)
         whole = Selection.largest_first(len(labels), np.arange(0), np.zeros((0, 0)), np.zeros(0))
         found[column] = cut_into(count, space, members, hierarchy.paths[column], seed) if count > 1 else whole
@@ -139,7 +139,7 @@ def _warn_of_limits(
             listed = ", ".join(map(repr, names[:10])) + " and others" * (len(names) > 10)
             warnings.warn(f"{listed} may have more sub-concepts than were kept: {remedy}", LimitWarning, 2)
 
-# %% ../../nbs/api/estimator/discovery.ipynb #31cd577d
+# %% ../../nbs/api/estimator/discovery.ipynb #965b03bd
 def split_concepts(
     cem: CEM,
     features: Array,  # (examples, features), as the CEM was trained on
@@ -163,7 +163,7 @@ def split_concepts(
     to_split = [Side(column, sign) for column in hierarchy.levels[-1] for sign in signs]
     unscaled, counts = features if unscaled is None else unscaled, counts or {}
     chosen = _together(hierarchy, features, unscaled, labels, present, counts, selection)
-    for side in progress(to_split, "splitting", unit="side"):
+    for side in progress(to_split, "Splitting the concepts", unit="side"):
         members, own = present[:, side.concept] == side.positive, [view[:, side.concept] for view in views]
         try:
             found = chosen.get(side) or _children(own, features, members, **selection)

@@ -52,7 +52,7 @@ def cubed_cosine(outputs: Tensor, targets: Tensor) -> Tensor:
     q, p = (F.normalize((columns - columns.mean(0)) ** 3, dim=0) for columns in (outputs, targets))
     return (q * p).sum(0)
 
-# %% ../../nbs/api/models/label_free.ipynb #1cd573e2
+# %% ../../nbs/api/models/label_free.ipynb #7db2ef0f
 class TeacherScores(NamedTuple):
     "What the projection learns from."
 
@@ -68,7 +68,7 @@ def _fit_projection(
         layer = nn.Linear(features.shape[1], targets.shape[1], bias=False).to(features.device)
     optimiser = torch.optim.Adam(layer.parameters(), 1e-3)
     best_score, best_weight = -np.inf, layer.weight.detach().clone()
-    for step in progress(range(settings.projection_steps), "projection", unit="step"):
+    for step in progress(range(settings.projection_steps), "Fitting the concept layer", unit="step"):
         rows: Tensor | slice = slice(None)
         if len(features) > settings.projection_batch:
             order = torch.randperm(len(features), generator=generator)
@@ -84,7 +84,7 @@ def _fit_projection(
             best_score, best_weight = score, weight
     return best_weight
 
-# %% ../../nbs/api/models/label_free.ipynb #3516d365
+# %% ../../nbs/api/models/label_free.ipynb #7e54ccce
 def fit_elastic_net(
     inputs: Tensor,  # (examples, inputs), standardised
     labels: Tensor,
@@ -100,7 +100,7 @@ def fit_elastic_net(
     errors, mean_gradient = torch.zeros_like(truth), torch.zeros_like(weight)
     # The weights at the first small step are set aside, so that a GPU is asked only once an epoch.
     final, settled = weight, inputs.new_zeros((), dtype=torch.bool)
-    for _ in progress(range(settings.max_epochs), "elastic net", unit="epoch"):
+    for _ in progress(range(settings.max_epochs), "Fitting the sparse classifier", unit="epoch"):
         for rows in send(torch.randperm(len(inputs), generator=generator), inputs.device).split(256):
             batch = inputs[rows]
             fresh = (batch @ weight.T).softmax(1) - truth[rows]

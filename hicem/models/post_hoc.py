@@ -70,7 +70,7 @@ def fit_pcbm(
     )
     return _assemble(vectors, head.fit(features @ vectors.T, labels), n_classes)
 
-# %% ../../nbs/api/models/post_hoc.ipynb #8988199c
+# %% ../../nbs/api/models/post_hoc.ipynb #53cf63b3
 def add_residual(
     model: PostHocCBM, features: Array, labels: Array, *, seed: int = 0, device: str | torch.device = "auto"
 ) -> PostHocCBM:
@@ -84,7 +84,7 @@ def add_residual(
     with seeded(seed):
         layer = nn.Linear(inputs.shape[1], len(model.bias)).to(device)
     optimiser = torch.optim.Adam(layer.parameters(), 0.01)
-    for _ in progress(range(20), "PCBM-h", unit="epoch"):
+    for _ in progress(range(20), "Fitting the residual", unit="epoch"):
         for rows in send(torch.randperm(len(inputs), generator=generator), device).split(256):
             loss = F.cross_entropy(frozen[rows] + layer(inputs[rows]), classes[rows])
             optimiser.zero_grad()

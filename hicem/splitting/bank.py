@@ -69,7 +69,7 @@ def join_sides(truth: Hierarchy, size: int, sides: Iterable[tuple[Side, Mapping[
     labels, matched, aucs = map(np.concatenate, zip(*parts, strict=True))
     return Discovery(grow(top_level(truth), names), labels.T, matched, aucs)
 
-# %% ../../nbs/api/splitting/bank.ipynb #1b7ec9bd
+# %% ../../nbs/api/splitting/bank.ipynb #6a18031e
 def split_against_bank(
     cem: CEM,  # trained
     features: Any,  # (examples, features), as the CEM reads them: an array or a tensor
@@ -91,7 +91,7 @@ def split_against_bank(
         outputs = [[part.float().cpu().numpy() for part in batch[1:]] for batch in batches]
     (probs, embeddings), kept = map(np.concatenate, zip(*outputs, strict=True)), []
     splitter = BatchTopKSAE() if splitter is None else find_splitter(splitter)
-    for side in progress(bank_sides(hierarchy, sides), "splitting", unit="side"):
+    for side in progress(bank_sides(hierarchy, sides), "Splitting the concepts", unit="side"):
         fresh, own_bank = as_splitter(splitter, random_state), bank[:, bank_columns(hierarchy, side)]
         found = split_side(fresh, embeddings[:, side.concept], side_members(probs, side))
         kept.append((side, keep_matched(found, rule_for(splitter), own_bank)))

@@ -81,7 +81,7 @@ def sae_optimiser(dictionary: Dictionary, learning_rate: float = 3e-4) -> torch.
     "Adam with the paper's constants."
     return torch.optim.Adam(dictionary.parameters(), learning_rate, betas=(0.9, 0.99))
 
-# %% ../../nbs/02_sae_splitting.ipynb #6285c285
+# %% ../../nbs/02_sae_splitting.ipynb #270a8d62
 class BatchTopKSAE(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     "A BatchTopK sparse autoencoder. The defaults are the paper's."
 
@@ -123,7 +123,7 @@ class BatchTopKSAE(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         optimiser, passes = sae_optimiser(dictionary, self.learning_rate), COMPILED if x.is_cpu else TILED
         cutoff = 0.0
         self.loss_curve_: list[float] = []
-        for batch in progress(batches * self.epochs, "SAE", unit="step"):
+        for batch in progress(batches * self.epochs, "Training an autoencoder", unit="step"):
             loss, cutoff = tuned_backward(dictionary, batch, objective, passes, cutoff)
             finish_step(dictionary, optimiser)
             self.loss_curve_.append(loss)

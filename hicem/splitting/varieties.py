@@ -82,7 +82,7 @@ def _count(parent: _Parent, usual_size: float) -> int:
 
     return max(range(least, max(least, min(parent.limit, math.ceil(2 * expected))) + 1), key=merit)
 
-# %% ../../nbs/api/splitting/varieties.ipynb #9aaa1999
+# %% ../../nbs/api/splitting/varieties.ipynb #b0c3c780
 def as_selection(cutter: Cutter, members: Array, groups: Array) -> Selection:
     "The children that `groups` makes of the `members`, a boolean mask. One group makes none."
     rows, count = np.flatnonzero(members), groups.max(initial=0) + 1
@@ -100,7 +100,7 @@ def find_varieties(
 ) -> list[Selection]:
     "The children of each parent."
     lumpy = {}
-    for column, members in enumerate(progress(parents.T, "looking for varieties", unit="parent")):
+    for column, members in enumerate(progress(parents.T, "Looking for varieties", unit="parent")):
         if members.any() and _is_lumpy(view := space.view(members), seed):
             limit = min(len(view) // MIN_SUPPORT, max_children or len(view))
             lumpy[column] = _Parent(Cutter(view, seed), limit)
@@ -108,7 +108,7 @@ def find_varieties(
     found = [Selection.largest_first(len(parents), np.arange(0), np.zeros((0, 0)), np.zeros(0))] * len(
         parents.T
     )
-    for column, parent in progress(lumpy.items(), "splitting", unit="parent"):
+    for column, parent in progress(lumpy.items(), "Splitting the classes", unit="parent"):
         groups = parent.cutter.groups(_count(parent, usual_size))
         if _is_its_own(space, parents[:, column], groups):
             found[column] = as_selection(parent.cutter, parents[:, column], groups)

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Item', 'say', 'progress', 'watching']
 
-# %% ../../nbs/api/support/progress.ipynb #23f91bb8
+# %% ../../nbs/api/support/progress.ipynb #5fb47d18
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,7 +16,7 @@ from typing import TextIO, TypeVar
 
 from tqdm import tqdm
 
-# %% ../../nbs/api/support/progress.ipynb #fa91e3a7
+# %% ../../nbs/api/support/progress.ipynb #77ec6b0b
 Item = TypeVar("Item")
 _Watcher = Callable[[str, int, int | None], object]  # told a loop's label, its turn from 1, and its length
 _watcher: ContextVar[_Watcher | None] = ContextVar("watcher", default=None)
@@ -36,11 +37,24 @@ def _reported(items: Iterable[Item], label: str, total: int | None, tell: _Watch
         yield item
 
 
+def _lines(unit: str, every: float = 20) -> _Watcher:
+    start = said = time.monotonic()
+
+    def tell(label: str, turn: int, total: int | None) -> None:
+        nonlocal said
+        if (now := time.monotonic()) - said >= every and turn > 1:
+            left = tqdm.format_interval((now - start) * ((total or 0) / (turn - 1) - 1))
+            say(f"{label}: {unit} {turn:,}" + (f" of {total:,}, about {left} left" if total else ""))
+            said = now
+
+    return tell
+
+
 def progress(
-    items: Iterable[Item], label: str, *, unit: str = "it", total: int | None = None
+    items: Iterable[Item], label: str, *, unit: str = "item", total: int | None = None
 ) -> Iterable[Item]:
-    "Iterate over `items`, with a bar that appears only if the loop takes a while."
-    if tell := _watcher.get():
+    "Iterate over `items`, with a display that appears only if the loop takes a while."
+    if tell := _watcher.get() or (None if _terminal().isatty() else _lines(unit)):
         return _reported(items, label, len(items) if isinstance(items, Sized) else total, tell)
     bar = partial(tqdm, file=_terminal(), leave=False, delay=5, mininterval=2, ncols=80)
     return bar(items, desc=label, total=total, unit=unit)
