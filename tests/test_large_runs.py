@@ -108,5 +108,5 @@ def test_the_plan_is_shown_before_an_archive_is_unpacked_and_nothing_is_loaded_t
     profile = replace(request.profile, experiments=(first, replace(first, dataset="MNIST-ADD", load=packed)))
     monkeypatch.setattr(plan, "say", events.append)
     made = make_plan(replace(request, profile=profile))
-    assert [event.split()[0] for event in events] == ["loaded", "Plan:", "Fetching", "unpacked", "Plan:"]
+    assert [event.split()[0] for event in events] == ["loaded", "Plan:", "Fetching", "unpacked", "MNIST-ADD:"]
     assert "not unpacked yet" in events[1] and len(made.jobs) == 2 and not made.missing

@@ -148,7 +148,7 @@ def survey(request: Request) -> Plan:
         _add(plan, experiment)
     return plan
 
-# %% ../../../nbs/api/paper/run/plan.ipynb #877a89c5
+# %% ../../../nbs/api/paper/run/plan.ipynb #09e65406
 def _dataset_lines(request: Request, jobs: list[Job]) -> list[str]:
     space, pending = jobs[0].workspace, [job for job in jobs if not job.finished]
     dataset, recipes = space.dataset, request.recipes
@@ -174,14 +174,16 @@ def _skipped_lines(request: Request) -> list[str]:
     return [f"  Not run on {', '.join(names)}: {what} ({why})" for (what, why), names in datasets.items()]
 
 
-def describe(plan: Plan) -> str:
-    "The plan in words."
+def describe(plan: Plan, *, brief: bool = False) -> str:
+    "The plan in words. If `brief`, without the methods that the profile always leaves out."
     request = plan.request
     where = f"{request.device}, through {request.scheduler}" if request.scheduler else request.device
     lines = [f"Plan: {request.profile.name} profile, seeds {list(request.profile.seeds)}, on {where}"]
     for _, jobs in groupby(plan.jobs, key=lambda job: job.workspace.dataset.name):
         lines += _dataset_lines(request, list(jobs))
-    return "\n".join(lines + _skipped_lines(request) + [f"  Missing for {what}" for what in plan.missing])
+    return "\n".join(
+        lines + _skipped_lines(request) * (not brief) + [f"  Missing for {what}" for what in plan.missing]
+    )
 
 # %% ../../../nbs/api/paper/run/plan.ipynb #5fff8dcc
 _Loaded = TypeVar("_Loaded")
@@ -197,7 +199,7 @@ def _once(load: Callable[[Sources], _Loaded]) -> Callable[[Sources], _Loaded]:
 
     return remembered
 
-# %% ../../../nbs/api/paper/run/plan.ipynb #50a5ac8b
+# %% ../../../nbs/api/paper/run/plan.ipynb #1429f0dd
 def make_plan(request: Request) -> Plan:
     "Work out the run, and show it in the terminal."
     experiments = tuple(
@@ -208,12 +210,13 @@ def make_plan(request: Request) -> Plan:
     offline = replace(request.sources, download_data=False, download_weights=False)
     with unpacking_postponed():
         plan = survey(replace(remembering, sources=offline))
-    say(describe(plan))
+    say(shown := describe(plan, brief=True))
     if plan.missing:
         say("Fetching missing weights" + " and data" * request.sources.download_data + ", if any…")
-        before, plan = plan.missing, survey(remembering)
-        if plan.missing != before:
-            say(describe(plan))
+        plan, known = survey(remembering), shown.splitlines()
+        for line in describe(plan, brief=True).splitlines():
+            if line not in known:
+                say(line)
     if not plan.jobs:
         reasons = plan.missing or ["This profile skips the chosen methods on the chosen datasets."]
         raise MissingData("Nothing can run.\n" + "\n".join(reasons))
