@@ -26,7 +26,7 @@ from ..splitting.spreading import questions, spread
 from ..splitting.views import Space
 from ..support.storage import Array
 
-# %% ../../nbs/api/estimator/answers.ipynb #419f4c13
+# %% ../../nbs/api/estimator/answers.ipynb #bf722005
 _OTHER = "other"
 
 
@@ -44,8 +44,10 @@ def _steps_to(hierarchy: Hierarchy, column: int) -> list[_Step]:
 
 
 def _find(hierarchy: Hierarchy, path: str) -> int | None:
-    alike = [column for column, own in enumerate(hierarchy.paths) if fold(own) == fold(path)]
-    return hierarchy.index(path) if path in hierarchy.paths else next(iter(alike), None)
+    if path in hierarchy.paths:
+        return hierarchy.index(path)
+    folded = fold(path)
+    return next((column for column, own in enumerate(hierarchy.paths) if fold(own) == folded), None)
 
 
 def path_parts(path: str) -> list[str]:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Editing']
 
-# %% ../../nbs/api/estimator/editing.ipynb #1934e315
+# %% ../../nbs/api/estimator/editing.ipynb #9d5e913e
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
+from threadpoolctl import threadpool_limits
 
 from . import answers as answering
 from . import describing, resplitting, tree
@@ -25,7 +26,7 @@ from ..hierarchy import Hierarchy
 from ..splitting.views import Space
 from ..support.storage import Array
 
-# %% ../../nbs/api/estimator/editing.ipynb #77d09203
+# %% ../../nbs/api/estimator/editing.ipynb #4685ad88
 class Editing:
     "The part of `HiCEMClassifier` that changes a fitted tree."
 
@@ -81,9 +82,11 @@ class Editing:
             raise TypeError(f"answers must map rows to paths, like {{12: 'Apple/Gala'}}, not {answers!r}.")
         rows = read_rows(np.array([*dict(answers)]), len(self._fitted().targets))
         given = dict(zip(rows, dict(answers).values(), strict=True))
-        self._state = answering.with_answers(
-            self._state, given, self._space(X), provided=self.hierarchy is not None, keep=keep_groups
-        )
+        space, provided = self._space(X), self.hierarchy is not None
+        with threadpool_limits(1, "blas"):  # on many small matrices, threads only get in each other's way
+            self._state = answering.with_answers(
+                self._state, given, space, provided=provided, keep=keep_groups
+            )
         return self
 
     def name_children(

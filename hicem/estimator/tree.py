@@ -46,7 +46,7 @@ def strongest_rows(tree: LabelledTree, path: str, count: int | None = None) -> p
     rows = rows[np.argsort(-tree.activations[rows, column], kind="stable")][:count]
     return pd.DataFrame({"row": rows, "activation": tree.activations[rows, column]})
 
-# %% ../../nbs/api/estimator/tree.ipynb #c4ea9b87
+# %% ../../nbs/api/estimator/tree.ipynb #e75145bd
 _Children = dict[Side | None, list[int]]  # None stands for the top level
 
 
@@ -65,7 +65,7 @@ def _rebuild(tree: LabelledTree, children: _Children, names: Sequence[str]) -> L
     for column in order:  # grows as it is read
         order.extend(child for side in sides(column) for child in side)
     hierarchy = Hierarchy(map(concept, children[None]))
-    return LabelledTree(hierarchy, tree.labels[:, order], tree.activations[:, order], tree.stability[order])
+    return LabelledTree(hierarchy, *(array.take(order, axis=-1) for array in tree[1:]))
 
 # %% ../../nbs/api/estimator/tree.ipynb #c7ca36b7
 def rename(tree: LabelledTree, names: Mapping[str, str]) -> LabelledTree:
@@ -115,14 +115,14 @@ def merge(tree: LabelledTree, paths: Sequence[str], name: str | None = None) -> 
     stability[kept] = stability[columns].min()
     return _rebuild(LabelledTree(tree.hierarchy, labels, activations, stability), children, names)
 
-# %% ../../nbs/api/estimator/tree.ipynb #1302a596
+# %% ../../nbs/api/estimator/tree.ipynb #1151fea2
 def release_uncovered(tree: LabelledTree) -> LabelledTree:
     "`tree` with unknown labels where an example is on a side but has none of that side's children."
     labels = tree.labels.copy()
     for side, columns in _children(tree.hierarchy).items():
-        if side is not None:
-            uncovered = (labels[:, side.concept] == side.positive) & ~(labels[:, columns] == 1).any(1)
-            labels[np.ix_(uncovered, columns)] = np.nan
+        if side is not None and columns:
+            rows = np.flatnonzero(labels[:, side.concept] == side.positive)[:, None]
+            labels[rows[~(labels[rows, columns] == 1).any(1)], columns] = np.nan
     return tree._replace(labels=labels)
 
 

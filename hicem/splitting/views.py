@@ -26,7 +26,7 @@ def _in_one_unit(features: Array) -> Array:
         -10, 10
     )
 
-# %% ../../nbs/api/splitting/views.ipynb #5e4dc1ee
+# %% ../../nbs/api/splitting/views.ipynb #23901869
 class Space(NamedTuple):
     "The examples in their principal components."
 
@@ -35,8 +35,8 @@ class Space(NamedTuple):
 
     def elsewhere(self, members: Array) -> Array:
         "The covariance of the examples that are not `members`, a boolean mask."
-        others = self.residuals[~members]
-        return scatter(others[:: len(others) // 5000 + 1]).astype(np.float64)
+        others = np.flatnonzero(~members)
+        return scatter(self.residuals[others[:: len(others) // 5000 + 1]]).astype(np.float64)
 
     def view(self, members: Array) -> Array:
         "The (members, at most 32) centred coordinates."

@@ -64,7 +64,9 @@ def waits(page, address):
         timed(node(path))
         named("Split").click()
         yield f"splitting {what}", timed(named("Split")), 2
-    node("2/1").drag_to(node("2/2"))
+    timed(node("2/1"))
+    named("Merge").click()
+    page.locator("dialog .choice").first.click()
     yield "merging two groups", timed(named("Merge")), 2
     assert len(page.request.get(f"{address}api/state").json()["summaries"]) == 1 + 4
 
