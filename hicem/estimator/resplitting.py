@@ -98,13 +98,16 @@ def split(state: State, path: str, count: int, space: Space) -> State:
     names = _inherited_names(state, column, parts.labels)
     return _with_children(state, column, members, names, parts.activations[members], parts.stability)
 
-# %% ../../nbs/api/estimator/resplitting.ipynb #eaf760ac
+# %% ../../nbs/api/estimator/resplitting.ipynb #c178614f
 def groups_from_scores(view: Array, scores: Array) -> Array:
     "Each member's candidate, from the (members, candidates) cosines."
     points = on_sphere(view).astype(np.float32)
     steps = walk(nearest(points, max(1, min(10, len(points) // (2 * scores.shape[1])))))
     scores = scores - 0.75 * scores.mean(0)  # some names score well with anything
-    used, groups = np.unique((scores + steps @ scores).argmax(1), return_inverse=True)
+    smooth = scores + steps @ scores
+    votes = np.bincount(smooth.argmax(1), minlength=scores.shape[1])
+    smooth[:, votes < votes.mean() / 10] = -np.inf  # polishing would swell a few stray votes into a group
+    used, groups = np.unique(smooth.argmax(1), return_inverse=True)
     return np.asarray(used[polish(points, steps, groups, balance=0.5)])
 
 

@@ -99,7 +99,7 @@ def flattened(view: Array, most: int = 1000) -> Array:
         )
     return np.asarray((places - places.min(0)) / np.ptp(places, axis=0).clip(min=1e-9))
 
-# %% ../../nbs/api/workbench/nodes.ipynb #c3c3a7a8
+# %% ../../nbs/api/workbench/nodes.ipynb #8e59e63b
 _SHOWN = 36
 
 
@@ -124,7 +124,7 @@ class Nodes:
             np.ones(len(members)),
         )
         agreement[members] = (children[near] == children[members, None]).mean(1)
-        return rows[np.argsort((agreement + state.answer_levels().any(1))[rows], kind="stable")]
+        return rows[np.argsort((agreement + 2 * state.answer_levels().any(1))[rows], kind="stable")]
 
     def examples(self, model: HiCEMClassifier, path: str, order: str) -> list[int]:
         "A node's 'typical', 'borderline' or 'loose' rows, or 'all' of them."
