@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LABELS', 'csv_bytes', 'write_csv', 'in_order', 'remember_labels', 'save_labels', 'written_labels']
 
-# %% ../../nbs/api/estimator/labels_file.ipynb #9069d332
+# %% ../../nbs/api/estimator/labels_file.ipynb #1298023c
 from collections.abc import Sequence
 from hashlib import sha256
 from itertools import count
@@ -13,10 +13,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..support.storage import atomic_path, file_digest
+from ..support.storage import atomic_path
 from ..support.text_files import csv_text, inert
 
-# %% ../../nbs/api/estimator/labels_file.ipynb #4d289983
+# %% ../../nbs/api/estimator/labels_file.ipynb #c26bbcba
 LABELS = "labels.csv"
 
 
@@ -37,26 +37,29 @@ def in_order(table: pd.DataFrame) -> pd.DataFrame:
     return table.iloc[(keys.astype(int) if keys.name == "row" else keys).argsort(kind="stable")]
 
 
-def _copy_of(path: Path) -> Path:
-    return path.with_name(f".labels-{file_digest(path)[:16]}.csv")
+def _copy_of(folder: Path, content: bytes) -> Path:
+    return folder / f".labels-{sha256(content).hexdigest()[:16]}.csv"
 
 
-def remember_labels(folder: Path, table: pd.DataFrame) -> None:
-    "Keep a hidden copy of labels that a person may edit and hand back."
-    write_csv(folder / f".labels-{sha256(csv_bytes(in_order(table))).hexdigest()[:16]}.csv", in_order(table))
+def remember_labels(folder: Path, table: pd.DataFrame) -> bytes:
+    "Keep a hidden copy of labels that a person may edit and hand back, and return its content."
+    content = csv_bytes(in_order(table))
+    with atomic_path(_copy_of(folder, content)) as scratch:
+        scratch.write_bytes(content)
+    return content
 
 
 def save_labels(folder: Path, table: pd.DataFrame | None) -> list[str]:
     "Make `table` the folder's `labels.csv`, and return any notes for its owner."
     path, notes = folder / LABELS, []
-    if path.exists() and not _copy_of(path).exists():
+    if path.exists() and not _copy_of(folder, path.read_bytes()).exists():
         kept = next(name for n in count(1) if not (name := folder / f"labels-edited-{n}.csv").exists())
         notes.append(f"{path} had been changed, and is kept as {path.rename(kept).name}.")
     if table is None:
         path.unlink(missing_ok=True)
         return notes
-    remember_labels(folder, table)
-    write_csv(path, in_order(table))
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(remember_labels(folder, table))
     return notes
 
 
