@@ -6,7 +6,7 @@
 __all__ = ['Examples', 'TrainingSettings', 'JointLoss', 'keep_at_random', 'random_interventions', 'predict_parts', 'predict',
            'predict_probs', 'LeanAdam', 'Learner', 'History', 'train']
 
-# %% ../nbs/api/training.ipynb #ce7d2b28
+# %% ../nbs/api/training.ipynb #34497417
 import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
@@ -21,10 +21,11 @@ from torch.optim.optimizer import ParamsT
 from .models.base import ConceptModel, Prediction
 from .models.interventions import check_values
 from .support.progress import progress
-from .support.runtime import pick_device, send, suits_loops, without_autocast
+from .support.runtime import compiling_only_if, pick_device, send, suits_loops, without_autocast
 
-# %% ../nbs/api/training.ipynb #c1087dc3
+# %% ../nbs/api/training.ipynb #19655629
 _BLOCK = 16_384  # rows
+_WORTH_COMPILING = 1000  # rows; on fewer, compiled loops save less time than they take to compile
 
 
 class Examples(NamedTuple):
@@ -248,7 +249,7 @@ class Learner:
         self.optimiser.update()
         return loss.detach()
 
-# %% ../nbs/api/training.ipynb #dd47b394
+# %% ../nbs/api/training.ipynb #e050a9ad
 class History(NamedTuple):
     "How a training run went."
 
@@ -277,8 +278,9 @@ def train(
     for epoch in progress(range(1, settings.max_epochs + 1), "Training the model", unit="epoch"):
         total = torch.zeros((), device=device)
         order = torch.randperm(len(examples.labels), generator=generator).to(device)
-        for batch, corrections in _batches(model, examples, order, settings.batch_size):
-            total += learner.step(batch, corrections) * len(batch.labels)
+        with compiling_only_if(len(order) >= _WORTH_COMPILING):
+            for batch, corrections in _batches(model, examples, order, settings.batch_size):
+                total += learner.step(batch, corrections) * len(batch.labels)
         schedule.step(total.item() / len(order))
         if epoch % settings.validate_every == 0 or epoch == settings.max_epochs:
             losses[epoch] = learner.loss(predict(model, validation.features), *validation[1:]).item()

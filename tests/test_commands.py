@@ -16,7 +16,7 @@ from playwright.sync_api import sync_playwright
 from hicem import HiCEMClassifier, load
 from hicem.backbones import registry
 from hicem.backbones.resnet import tiny
-from hicem.cli.main import main
+from hicem.cli.main import COMMANDS, main
 from hicem.inputs.source import training_images
 
 # Users' text that a browser or a spreadsheet might mistake for its own.
@@ -71,10 +71,18 @@ def named(synthetic, tmp_path):
     return folder
 
 
-def test_help_loads_no_heavy_library():
-    probe = "import sys, hicem.cli.main as m; m.main(['-h'], standalone_mode=False); print(*sys.modules)"
-    words = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout.split()
-    assert "predict" in words and not {"torch", "pandas", "numpy"} & set(words)
+_SLIPS = ["fit . --out x --backbone resnt", "fit . --out x --target kind", "study serve", "kitchens render"]
+
+
+@pytest.mark.parametrize(
+    "line", ["-h", *_SLIPS, *(f"{name} {flag}" for name in COMMANDS for flag in ("-h", "--x"))]
+)
+def test_help_and_usage_errors_load_no_heavy_library(line):
+    probe = "import atexit, sys, hicem.cli.main as m; atexit.register(lambda: print(*sys.modules)); m.main()"
+    done = subprocess.run([sys.executable, "-c", probe, *line.split()], capture_output=True, text=True)
+    words = (done.stdout + done.stderr).split()
+    assert done.returncode == (0 if line.endswith("-h") else 2)
+    assert "Usage:" in words and not {"torch", "pandas", "numpy"} & set(words)
 
 
 def test_reported_accuracy_is_that_of_rows_the_model_never_saw(synthetic):

@@ -16,7 +16,7 @@ from hicem._kernels.compiling import in_threads
 @pytest.fixture(params=["PyTorch's threads", "Python's threads"])
 def three_threads(request, monkeypatch):
     if request.param == "Python's threads":
-        monkeypatch.setattr(compiled, "_openmp_parallel", lambda: None)
+        monkeypatch.setattr(compiled, "openmp_parallel", lambda: None)
     torch.set_num_threads(3)
 
 

@@ -6,8 +6,7 @@
 __all__ = ['LANES', 'compiled', 'inlined', 'in_threads', 'decay', 'load', 'store', 'repeated', 'multiply_add', 'total',
            'bits_above', 'multiply']
 
-# %% ../../nbs/api/kernels/compiling.ipynb #280d306e
-import ctypes
+# %% ../../nbs/api/kernels/compiling.ipynb #58816426
 import hashlib
 import math
 from collections import deque
@@ -27,6 +26,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from ..support.storage import Array
+from ..support.threads import Member, openmp_parallel
 
 # %% ../../nbs/api/kernels/compiling.ipynb #01fe46f7
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -56,26 +56,14 @@ def inlined(function: _Function) -> _Function:
     "`compiled`, for a function with one caller. It becomes part of that caller, and is optimised only once."
     return compiled(function, inline="always")
 
-# %% ../../nbs/api/kernels/compiling.ipynb #54b8f149
-_Member = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-
-
-@cache
-def _openmp_parallel() -> Any:
-    with suppress(OSError, AttributeError):
-        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel  # searches the libraries that PyTorch loaded
-        parallel.argtypes, parallel.restype = [_Member, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
-        return parallel
-    return None
-
-# %% ../../nbs/api/kernels/compiling.ipynb #047d50fd
+# %% ../../nbs/api/kernels/compiling.ipynb #9d1af248
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
 def in_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
     "`work` on each item, on as many threads as PyTorch uses. The results are in the items' order."
-    threads, parallel = torch.get_num_threads(), _openmp_parallel()
+    threads, parallel = torch.get_num_threads(), openmp_parallel()
     if min(threads, len(items)) <= 1:
         return [work(item) for item in items]
     if parallel is None or threads > 8 * len(items):  # even an idle member takes a turn with Python's lock
@@ -91,7 +79,7 @@ def in_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list
         except BaseException as error:  # it cannot cross the C library, so it is raised below
             errors.append(error)
 
-    parallel(_Member(member), None, threads, 0)
+    parallel(Member(member), None, threads, 0)
     if errors:
         raise errors[0]
     return [results[position] for position in range(len(items))]

@@ -70,7 +70,7 @@ MODULES = {
     "storage": "support.storage",
 }
 
-# %% ../../nbs/released/aliases.ipynb #326dc043
+# %% ../../nbs/released/aliases.ipynb #7285ea48
 _SUBCLASSES = ("TrainingHiCEM", "DropoutHiCEM", "BorrowingHiCEM", "BorrowingDropoutHiCEM")
 _SKINS = ("SKIN_PIXELS", "skin_positions", "grain", "mottled", "speckled")
 _SAE_STEPS = ("Objective", "Passes", "COMPILED", "TILED", "batch_cutoff", "tuned_backward")
@@ -80,6 +80,8 @@ NAMES = {
     "_kernels.compiling": {"suits_loops": "support.runtime.suits_loops"},
     "_kernels.sae": {"sum_rows": "splitting.sae_steps.sum_rows"},
     "backbones.registry": {"encode_images": "_released.encoding.encode_images"},
+    **{f"cli.{name}": {name: f"cli.commands.{name}"} for name in ("fit", "predict", "review")},
+    "cli.rename": {"rename": "cli.edit_commands.rename"},
     "estimator.arguments": {"read_marks": "estimator.arguments.read_interventions"},
     "estimator.fitting": {name: f"_released.estimator.{name}" for name in _SUBCLASSES},
     "inputs.images": {"open_image": "support.image_files.open_image"},

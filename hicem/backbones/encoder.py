@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ImageEncoder']
 
-# %% ../../nbs/api/backbones/encoder.ipynb #f1cfff65
+# %% ../../nbs/api/backbones/encoder.ipynb #64ce4c27
 from functools import partial
 from math import inf
 from numbers import Real
@@ -25,6 +25,7 @@ from ..support.image_files import levels_of
 from ..support.image_levels import Levels
 from ..support.runtime import pick_device
 from ..support.storage import Array
+from ..support.threads import sharing_the_machine
 
 # %% ../../nbs/api/backbones/encoder.ipynb #e3477990
 def _checked(levels: Any) -> Levels | None:
@@ -35,7 +36,7 @@ def _checked(levels: Any) -> Levels | None:
             return float(black), float(white)
     raise ValueError(f"levels must be None, 'auto' or a rising pair such as (0, 4095), not {levels!r}.")
 
-# %% ../../nbs/api/backbones/encoder.ipynb #bd000efc
+# %% ../../nbs/api/backbones/encoder.ipynb #cc520213
 class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Turns images into the features of a frozen backbone.
 
@@ -71,13 +72,16 @@ class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.backbone_ = found.viewing(self.whole, self.levels_)
         return self
 
+    @sharing_the_machine()
     def transform(self, X: Any) -> Array:
         "The (images, features) matrix of a sequence of paths, PIL images or arrays."
         backbone, device = vars(self).get("backbone_") or self.fit().backbone_, pick_device(self.device)
         folder = self.cache_folder()
         if isinstance(X, Images) and X.identity and folder:
             return cached_features(X, backbone, folder, device=device, label="encoding images")
-        images = X if isinstance(X, Images) else as_images(X, backbone.levels)
+        images = (
+            X if isinstance(X, Images) else as_images(X, backbone.levels, 2 * backbone.preprocessing.resize)
+        )
         return features_by_image(images, backbone, folder, device)
 
     def cache_folder(self) -> Path | None:

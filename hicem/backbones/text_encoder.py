@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SENTENCE_MODEL', 'listed_texts', 'TextEncoder']
 
-# %% ../../nbs/api/backbones/text_encoder.ipynb #56917b3c
+# %% ../../nbs/api/backbones/text_encoder.ipynb #447a9f32
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +17,7 @@ from ..support.downloads import MissingData
 from ..support.progress import progress
 from ..support.runtime import pick_device
 from ..support.storage import Array
+from ..support.threads import sharing_the_machine
 
 # %% ../../nbs/api/backbones/text_encoder.ipynb #89084872
 def listed_texts(texts: Any) -> list[str]:
@@ -32,7 +33,7 @@ def listed_texts(texts: Any) -> list[str]:
         raise ValueError("There are no texts to encode.")
     return items
 
-# %% ../../nbs/api/backbones/text_encoder.ipynb #23066a1e
+# %% ../../nbs/api/backbones/text_encoder.ipynb #fe7ed257
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -66,6 +67,7 @@ class TextEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             ) from error
         return self
 
+    @sharing_the_machine()
     def transform(self, X: Any) -> Array:
         "The (texts, features) matrix, with rows of unit length."
         texts = listed_texts(X)

@@ -5,19 +5,15 @@
 # %% auto #0
 __all__ = ['kitchens', 'render', 'scene']
 
-# %% ../../nbs/api/cli/kitchens.ipynb #884194cd
+# %% ../../nbs/api/cli/kitchens.ipynb #59018394
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..kitchens.looks import LOOKS
-from ..kitchens.rendering import render_dataset, save_picture
-from ..kitchens.scenes import load_scene
-from ..kitchens.studio import SAMPLES, Studio
-
-# %% ../../nbs/api/cli/kitchens.ipynb #18d5cb42
+# %% ../../nbs/api/cli/kitchens.ipynb #efd07ed9
+_SAMPLES, _LOOKS = 4, ["worktop", "room"]
 _DEVICES, _PATH = click.Choice(["auto", "cpu", "gpu"]), click.Path(path_type=Path)
 
 
@@ -25,7 +21,7 @@ def _studio_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in [
         click.option("--device", type=_DEVICES, default="auto", help="auto takes a GPU if there is one."),
         click.option("--assets", type=_PATH, help="Your own models, as FOLDER/Apple/red.glb."),
-        click.option("--samples", default=SAMPLES, metavar="N", help="Samples per pixel, before denoising."),
+        click.option("--samples", default=_SAMPLES, metavar="N", help="Samples per pixel, before denoising."),
         click.option("--size", default=512, metavar="PX", help="Width and height of an image."),
     ]:
         command = option(command)
@@ -43,7 +39,7 @@ def _shard(context: click.Context, parameter: click.Parameter, text: str) -> tup
 def kitchens() -> None:
     "Render the PseudoKitchens dataset with Blender."
 
-# %% ../../nbs/api/cli/kitchens.ipynb #97b96472
+# %% ../../nbs/api/cli/kitchens.ipynb #3456e00a
 @kitchens.command()
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--train", default=10_000, metavar="N", help="Training images.")
@@ -52,7 +48,7 @@ def kitchens() -> None:
 @click.option("--seed", default=0, metavar="S", help="Chooses the scenes.")
 @click.option(
     "--look",
-    type=click.Choice(list(LOOKS)),
+    type=click.Choice(_LOOKS),
     show_default="the folder's own, or room",
     help="A whole room, or a metre of worktop.",
 )
@@ -63,6 +59,8 @@ def kitchens() -> None:
 @_studio_options
 def render(folder: Path, **options: Any) -> None:
     "Render a dataset into DIR. Run it again to resume, or with larger counts to add images."
+    from hicem.kitchens.rendering import render_dataset
+
     click.echo(f"Rendered {render_dataset(folder, **options):,} images into {folder}.")
 
 
@@ -72,6 +70,10 @@ def render(folder: Path, **options: Any) -> None:
 @_studio_options
 def scene(path: Path, out: Path, **options: Any) -> None:
     "Render one scene's JSON file to a new PNG file, with its mask beside it."
+    from hicem.kitchens.rendering import save_picture
+    from hicem.kitchens.scenes import load_scene
+    from hicem.kitchens.studio import Studio
+
     loaded, mask = load_scene(path), out.with_suffix(".mask.png")
     if out.suffix.lower() != ".png" or out.exists() or mask.exists():
         raise ValueError(f"Cannot write {out}. Give a name that ends in .png and is not taken.")

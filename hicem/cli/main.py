@@ -15,7 +15,7 @@ import click
 
 from .. import __version__
 
-# %% ../../nbs/api/cli/main.ipynb #a8146ee5
+# %% ../../nbs/api/cli/main.ipynb #59046dfe
 COMMANDS = {
     "fit": "Find sub-concepts in a table of examples, or a folder per class.",
     "workbench": "Look at a model, and name, split and correct it, in the browser.",
@@ -32,7 +32,10 @@ COMMANDS = {
     "study": "Create, serve and analyse a user study.",
     "kitchens": "Render the PseudoKitchens dataset.",
 }
-_HOMES = dict.fromkeys(["name", "split", "merge", "drop", "move", "ask", "answer"], "editing")
+_HOMES = dict.fromkeys(["fit", "predict", "review"], "commands")
+_HOMES |= dict.fromkeys(
+    ["rename", "name", "split", "merge", "drop", "move", "ask", "answer"], "edit_commands"
+)
 
 # %% ../../nbs/api/cli/main.ipynb #6222bfd4
 class _LazyGroup(click.Group):

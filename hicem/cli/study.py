@@ -5,26 +5,24 @@
 # %% auto #0
 __all__ = ['study', 'create', 'serve', 'analyse']
 
-# %% ../../nbs/api/cli/study.ipynb #78252841
+# %% ../../nbs/api/cli/study.ipynb #bc351046
 import logging
 import shlex
 from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 import hicem
 from .options import FILE
-from ..inputs.source import training_images
-from ..study import analysis
-from ..study.app import create_app, make_server
-from ..study.creation import create_study
-from ..study.folder import Study, open_study, read_plain_text, require_empty
-from ..study.questions import IMAGE, MAX_QUESTIONS, RELATIONSHIP, deal
 
-# %% ../../nbs/api/cli/study.ipynb #33b9ae12
+if TYPE_CHECKING:
+    from hicem.study.folder import Study
+
+# %% ../../nbs/api/cli/study.ipynb #3af49ec2
 _EXISTING = click.Path(exists=True, path_type=Path)
-_QUESTIONS = click.IntRange(4, MAX_QUESTIONS)
+_QUESTIONS = click.IntRange(4, 100)
 _folder_argument = click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 
 
@@ -32,12 +30,17 @@ _folder_argument = click.argument("folder", metavar="DIR", type=click.Path(file_
 def study() -> None:
     "Ask people whether a model's sub-concepts mean what their names say."
 
-# %% ../../nbs/api/cli/study.ipynb #cff138b4
+# %% ../../nbs/api/cli/study.ipynb #4ff6c871
 def _lines(path: Path) -> list[str]:
+    from hicem.study.folder import read_plain_text
+
     return [line.strip() for line in read_plain_text(path).splitlines() if line.strip()]
 
 
-def _describe(made: Study, n_sub_concepts: int) -> list[str]:
+def _describe(made: "Study", n_sub_concepts: int) -> list[str]:
+    from hicem.study import analysis
+    from hicem.study.questions import IMAGE, RELATIONSHIP, deal
+
     asked = len({question.sub_concept for question, _ in made.pairs})
     hand = Counter(question.kind for question in deal(made.pairs, made.limit, [made.seed, 1]))
     lines = [
@@ -56,8 +59,10 @@ def _describe(made: Study, n_sub_concepts: int) -> list[str]:
         lines.append(f"Write what participants agree to, as plain text, in {made.consent_file}.")
     return [*lines, f"Next: hicem study serve {shlex.quote(str(made.folder))}"]
 
-# %% ../../nbs/api/cli/study.ipynb #7ae124c6
+# %% ../../nbs/api/cli/study.ipynb #a3a6289a
 def _training_images(model: object, images: Path | None) -> list[Path]:
+    from hicem.inputs.source import training_images
+
     if images and images.is_file():
         return [images.parent / line for line in _lines(images)]
     if not (getattr(model, "source_", None) or {}).get("images"):
@@ -69,7 +74,7 @@ def _training_images(model: object, images: Path | None) -> list[Path]:
     except ValueError as error:
         raise ValueError(f"{error}\nThe option for that is --images FOLDER.") from error
 
-# %% ../../nbs/api/cli/study.ipynb #265c9983
+# %% ../../nbs/api/cli/study.ipynb #1310af3c
 @study.command()
 @click.argument("model", type=_EXISTING)
 @_folder_argument
@@ -80,13 +85,16 @@ def _training_images(model: object, images: Path | None) -> list[Path]:
     type=_EXISTING,
     help="The folder that the training images have moved to, or a file that lists them, one a line.",
 )
-@click.option("--questions", type=_QUESTIONS, default=MAX_QUESTIONS, help="Most a person.")
+@click.option("--questions", type=_QUESTIONS, default=_QUESTIONS.max, help="Most a person.")
 @click.option("--per-sub-concept", type=click.IntRange(1), default=40, help="Most images in each group.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Of the questions and their order.")
 def create(
     model: Path, folder: Path, consent: Path | None, words: Path | None, images: Path | None, **sizes: int
 ) -> None:
     "Make a study of MODEL's named sub-concepts in the new folder DIR."
+    from hicem.study.creation import create_study
+    from hicem.study.folder import read_plain_text, require_empty
+
     require_empty(folder)
     text, vocabulary = read_plain_text(consent) if consent else None, _lines(words) if words else None
     fitted = hicem.load(model)
@@ -94,13 +102,16 @@ def create(
     made = create_study(fitted, folder, images=paths, consent=text, words=vocabulary, **sizes)
     click.echo("\n".join(_describe(made, len(fitted.hierarchy_.sub_concepts))))
 
-# %% ../../nbs/api/cli/study.ipynb #71d64edf
+# %% ../../nbs/api/cli/study.ipynb #1e3c2bfb
 @study.command()
 @_folder_argument
 @click.option("--host", default="127.0.0.1", help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="0 picks a free one.")
 def serve(folder: Path, host: str, port: int) -> None:
     "Serve the study in DIR, until Ctrl-C."
+    from hicem.study.app import create_app, make_server
+    from hicem.study.folder import open_study
+
     logging.getLogger("waitress").setLevel(logging.CRITICAL)
     server = make_server(create_app(open_study(folder)), host, port)
     shown = f"[{host}]" if ":" in host else host
@@ -111,11 +122,14 @@ def serve(folder: Path, host: str, port: int) -> None:
         click.echo("Connections are not encrypted. Outside a trusted network, use an HTTPS proxy.")
     server.run()
 
-# %% ../../nbs/api/cli/study.ipynb #993846ec
+# %% ../../nbs/api/cli/study.ipynb #d41adcf2
 @study.command()
 @_folder_argument
 def analyse(folder: Path) -> None:
     "Count and test the answers in DIR, and export them as CSV."
+    from hicem.study import analysis
+    from hicem.study.folder import open_study
+
     opened = open_study(folder)
     while True:  # again, if somebody withdrew between the reading and the writing
         results = analysis.analyse(analysis.read_answers(opened), opened.seed)

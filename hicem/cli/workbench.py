@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['workbench']
 
-# %% ../../nbs/api/cli/workbench.ipynb #ad2d3287
+# %% ../../nbs/api/cli/workbench.ipynb #6033181a
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -14,9 +14,8 @@ from typing import Any
 import click
 
 from .options import FOLDER, encoder_options
-from ..workbench.server import Workbench
 
-# %% ../../nbs/api/cli/workbench.ipynb #67391e64
+# %% ../../nbs/api/cli/workbench.ipynb #70561eed
 @click.command(context_settings={"show_default": True})
 @click.argument("folder", metavar="DIR", type=FOLDER)
 @click.option("--port", type=click.IntRange(0, 65535), default=8765, help="0 picks a free one.")
@@ -24,6 +23,8 @@ from ..workbench.server import Workbench
 @encoder_options
 def workbench(folder: Path, port: int, **places: Any) -> None:
     "Serve the model in DIR to a browser on this computer, until Ctrl-C. Edits are saved as they are made."
+    from hicem.workbench.server import Workbench
+
     with Workbench(folder, port, places) as running, suppress(KeyboardInterrupt):
         click.echo(f"Open {running.address} in a browser. Ctrl-C stops it; every edit is already saved.")
         while True:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['listed_pictures', 'as_images']
 
-# %% ../../nbs/api/datasets/pictures.ipynb #1e2b2b10
+# %% ../../nbs/api/datasets/pictures.ipynb #079f6dd0
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,15 @@ import numpy as np
 from PIL import Image
 
 from .base import Images
-from ..support.image_files import as_viewed, open_image
+from ..support.image_files import as_viewed, comes_smaller, open_image
 from ..support.image_levels import Levels
 from ..support.provenance import versions_of
 from ..support.storage import file_digest, fingerprint
 
-# %% ../../nbs/api/datasets/pictures.ipynb #33481ecf
-def _picture(item: Any, row: int, levels: Levels | None) -> Image.Image:
+# %% ../../nbs/api/datasets/pictures.ipynb #bb3694c7
+def _picture(item: Any, row: int, levels: Levels | None, least: int | None = None) -> Image.Image:
     if isinstance(item, str | PathLike):
-        return open_image(Path(item), levels)
+        return open_image(Path(item), levels, least)
     if isinstance(item, Image.Image):
         return as_viewed(item, levels)
     array = np.asarray(item, object if isinstance(item, tuple) else None)  # such as an image with its label
@@ -36,7 +36,7 @@ def _picture(item: Any, row: int, levels: Levels | None) -> Image.Image:
     pixels = np.rint(array * (255 / white)).astype(np.uint8)
     return as_viewed(Image.fromarray(pixels.reshape(array.shape[:2]) if is_grey else pixels))
 
-# %% ../../nbs/api/datasets/pictures.ipynb #8d24eab1
+# %% ../../nbs/api/datasets/pictures.ipynb #c74b572d
 def listed_pictures(pictures: Any) -> list[Any]:
     "The members of a sequence, or of a table's one column."
     shape: tuple[int, ...] = getattr(pictures, "shape", ())
@@ -46,7 +46,11 @@ def listed_pictures(pictures: Any) -> list[Any]:
     return list(np.asarray(pictures)[:, 0] if len(shape) == 2 else pictures)
 
 
-def as_images(pictures: Any, levels: Levels | None = None) -> Images:
+def as_images(
+    pictures: Any,
+    levels: Levels | None = None,
+    least: int | None = None,  # a large JPEG is decoded at a fraction of its size, with no side under this
+) -> Images:
     "Paths, PIL images or arrays, the deep ones shown between `levels`. The set has no identity yet."
     items = listed_pictures(pictures)
 
@@ -54,6 +58,7 @@ def as_images(pictures: Any, levels: Levels | None = None) -> Images:
         item = items[row]
         is_file = isinstance(item, str | PathLike) and Path(item).is_file()
         content = file_digest(Path(item)) if is_file else np.asarray(_picture(item, row, levels))
-        return fingerprint(content, versions_of("decoding"), *levels or ())
+        reduced = [{"least": least}] if comes_smaller(item, least) else []
+        return fingerprint(content, versions_of("decoding"), *levels or (), *reduced)
 
-    return Images(len(items), lambda row: _picture(items[row], row, levels), "", digest)
+    return Images(len(items), lambda row: _picture(items[row], row, levels, least), "", digest)

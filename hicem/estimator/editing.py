@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Editing']
 
-# %% ../../nbs/api/estimator/editing.ipynb #9d5e913e
+# %% ../../nbs/api/estimator/editing.ipynb #b46e144f
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -15,7 +15,6 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
-from threadpoolctl import threadpool_limits
 
 from . import answers as answering
 from . import describing, resplitting, tree
@@ -25,8 +24,9 @@ from .state import State
 from ..hierarchy import Hierarchy
 from ..splitting.views import Space
 from ..support.storage import Array
+from ..support.threads import sharing_the_machine
 
-# %% ../../nbs/api/estimator/editing.ipynb #4685ad88
+# %% ../../nbs/api/estimator/editing.ipynb #6d6cb01b
 class Editing:
     "The part of `HiCEMClassifier` that changes a fitted tree."
 
@@ -83,7 +83,7 @@ class Editing:
         rows = read_rows(np.array([*dict(answers)]), len(self._fitted().targets))
         given = dict(zip(rows, dict(answers).values(), strict=True))
         space, provided = self._space(X), self.hierarchy is not None
-        with threadpool_limits(1, "blas"):  # on many small matrices, threads only get in each other's way
+        with sharing_the_machine():
             self._state = answering.with_answers(
                 self._state, given, space, provided=provided, keep=keep_groups
             )

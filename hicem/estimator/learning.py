@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fit_state', 'refit_state']
 
-# %% ../../nbs/api/estimator/learning.ipynb #9d058c3c
+# %% ../../nbs/api/estimator/learning.ipynb #fa80a12a
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -20,6 +20,7 @@ from .state import State, frozen_network, row_keys
 from ..hierarchy import Hierarchy
 from ..models.flat import CEM
 from ..support.storage import Array
+from ..support.threads import sharing_the_machine
 
 # %% ../../nbs/api/estimator/learning.ipynb #597a5644
 def _trainer(
@@ -38,7 +39,8 @@ def _with_network(state: State, trainer: Trainer) -> State:
     frozen = frozen_network(network.hierarchy, network.state_dict())
     return replace(state, network=frozen, accuracies=accuracies)
 
-# %% ../../nbs/api/estimator/learning.ipynb #1d992ed5
+# %% ../../nbs/api/estimator/learning.ipynb #0149db1e
+@sharing_the_machine()
 def fit_state(
     settings: Mapping[str, Any],  # the estimator's, checked
     features: Array,  # (examples, features), not yet scaled
@@ -59,7 +61,8 @@ def fit_state(
     state = State(scaling, tree, None, targets, row_keys(trainer.features), seed, accuracies, groups)
     return _with_network(state, trainer)
 
-# %% ../../nbs/api/estimator/learning.ipynb #4eb31093
+# %% ../../nbs/api/estimator/learning.ipynb #a21864d6
+@sharing_the_machine()
 def refit_state(settings: Mapping[str, Any], state: State, features: Array, targets: Array) -> State:
     "`state` with a new HiCEM, trained on the rows that `fit` was given."
     check_settings({**settings, "method": "clustering"})

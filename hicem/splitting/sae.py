@@ -81,7 +81,7 @@ def sae_optimiser(dictionary: Dictionary, learning_rate: float = 3e-4) -> torch.
     "Adam with the paper's constants."
     return torch.optim.Adam(dictionary.parameters(), learning_rate, betas=(0.9, 0.99))
 
-# %% ../../nbs/02_sae_splitting.ipynb #270a8d62
+# %% ../../nbs/02_sae_splitting.ipynb #e3a0d020
 class BatchTopKSAE(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     "A BatchTopK sparse autoencoder. The defaults are the paper's."
 
@@ -120,8 +120,9 @@ class BatchTopKSAE(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         generator = torch.Generator().manual_seed(seed)
         dictionary = Dictionary(x.shape[1], self.dict_size, generator).to(x.device).requires_grad_(False)
         objective, batches = Objective(self.k, self.aux_k, self.aux_weight), x.split(self.batch_size)
-        optimiser, passes = sae_optimiser(dictionary, self.learning_rate), COMPILED if x.is_cpu else TILED
-        cutoff = 0.0
+        worth_compiling = len(x) * self.dict_size * max(self.epochs, 1) >= 2e7
+        passes = COMPILED if x.is_cpu and worth_compiling else TILED
+        optimiser, cutoff = sae_optimiser(dictionary, self.learning_rate), 0.0
         self.loss_curve_: list[float] = []
         for batch in progress(batches * self.epochs, "Training an autoencoder", unit="step"):
             loss, cutoff = tuned_backward(dictionary, batch, objective, passes, cutoff)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run_plan']
 
-# %% ../../../nbs/api/paper/run/runner.ipynb #a86fed56
+# %% ../../../nbs/api/paper/run/runner.ipynb #56dc6db2
 import time
 from collections.abc import Iterator
 from itertools import groupby
@@ -20,6 +20,7 @@ from ...support.dask_cluster import connect
 from ...support.progress import say
 from ...support.storage import write_text
 from ...support.text_files import csv_text
+from ...support.threads import sharing_the_machine
 
 # %% ../../../nbs/api/paper/run/runner.ipynb #db83b0e3
 _SHOWN = {"task_accuracy": "accuracy", "discovered_concept_auc": "discovered AUC"}
@@ -49,7 +50,8 @@ def _through(scheduler: str, plan: Plan) -> Iterator[Record]:
             say(", ".join([title, *_scores(record)]))
             yield record
 
-# %% ../../../nbs/api/paper/run/runner.ipynb #de081eb2
+# %% ../../../nbs/api/paper/run/runner.ipynb #930d84b4
+@sharing_the_machine()
 def run_plan(plan: Plan) -> Results:
     "Make the records that are not finished, then write `run.json` and `results.csv`."
     folder, scheduler, made = plan.request.folder, plan.request.scheduler, {}
