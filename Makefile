@@ -1,5 +1,5 @@
 define HELP
-Every target first installs the pinned packages into .venv, if they are not there.
+Every target first installs the pinned packages that it needs into .venv.
 
   make reproduce   run the experiments, and write tables and figures to runs/PROFILE
   make chapters    execute the chapters in order, into runs/PROFILE
@@ -11,7 +11,7 @@ Every target first installs the pinned packages into .venv, if they are not ther
   make packaging   install the last commit in a fresh environment, and use it (7 GB)
   make bench       time the tuned code against its plain forms
   make site        build the website into _docs (needs Quarto)
-  make check-site  check the built site's links, and open each page in Chromium
+  make check-site  check the built site's links, and open its pages in Chromium and Firefox
   make install     only set up .venv
 
 Options, as in: make reproduce PROFILE=full SEEDS=0,1
@@ -26,22 +26,28 @@ Options, as in: make reproduce PROFILE=full SEEDS=0,1
   CUB_RULE         vote or class: which of CUB's files gives its attributes
   SCHEDULER        a Dask scheduler's address, for reproduce and kitchens
   EXTENSIONS       your Python files that add datasets, methods, splitters or backbones
-  BENCH            benchmarks such as sae,scaling; imagenet runs only if named
+  BENCH            benchmarks such as sae,scaling; imagenet and reproduce run only if named
   PYTHON           the Python 3.11 that creates .venv
+  TORCH            cpu or cuda: the build of PyTorch for a new .venv; by default cuda if there is an NVIDIA GPU
 endef
 
 PROFILE ?= quick
 PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
+TORCH ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda || echo cpu)
 
 # Recipes read the options from the environment, so that spaces and quotes in them stay text.
-OPTIONS := PROFILE DATASETS SEEDS METHODS DEVICE DATA_DIR DOWNLOAD ALLOW_PARTIAL CUB_RULE SCHEDULER EXTENSIONS BENCH PYTHON
+OPTIONS := PROFILE DATASETS SEEDS METHODS DEVICE DATA_DIR DOWNLOAD ALLOW_PARTIAL CUB_RULE SCHEDULER EXTENSIONS BENCH PYTHON TORCH
 export $(OPTIONS)
 $(foreach name,$(filter-out $(OPTIONS),$(.VARIABLES)),$(if $(findstring command line,$(origin $(name))),\
   $(error There is no option $(name). Choose from: $(OPTIONS))))
+$(if $(filter cpu cuda,$(TORCH)),,$(error TORCH must be cpu or cuda, not '$(TORCH)'))
 
 BIN := .venv/bin
+RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 UNFINISHED := .venv/.unfinished
+PIP := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
+CPU_BUILDS := https://download.pytorch.org/whl/cpu
 IS_PYTHON_311 := -c 'import sys; sys.exit(sys.version_info[:2] != (3, 11))' 2>/dev/null
 
 # The kernel warns at every start unless its sockets are encrypted, for which papermill has no option.
@@ -67,23 +73,30 @@ help:
 install: $(INSTALLED)
 
 # pip trusts whatever a killed install left behind, so an unfinished environment is built again.
-$(INSTALLED): constraints.txt pyproject.toml
+$(RUNNABLE): constraints.txt pyproject.toml
 	@if [ -e $(UNFINISHED) ] || [ ! -x $(BIN)/python ]; then \
 	  "$$PYTHON" $(IS_PYTHON_311) || { \
 	    echo "The pinned packages need Python 3.11, and '$$PYTHON' is missing or another version." >&2; \
 	    echo "Install Python 3.11, or name it: make PYTHON=/path/to/python3.11 ..." >&2; exit 1; }; \
-	  mkdir -p .venv && touch $(UNFINISHED) && rm -rf $@ .venv/* && "$$PYTHON" -m venv .venv || { \
+	  mkdir -p .venv && touch $(UNFINISHED) && rm -rf $@ $(INSTALLED) .venv/* && "$$PYTHON" -m venv .venv || { \
 	    echo "Could not create .venv. On Debian and Ubuntu, install python3.11-venv." >&2; exit 1; }; \
 	fi
 	@$(BIN)/python $(IS_PYTHON_311) || { \
 	  echo "The pinned packages need Python 3.11, and .venv has another version. Delete .venv." >&2; exit 1; }
-	@echo "Installing the pinned packages into .venv. The first time takes minutes and up to 7 GB." >&2
-	@$(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
-	@$(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt bpy || \
-	  echo "Blender did not install here. Everything but rendering kitchens works without it." >&2
+	@echo "Installing the pinned packages into .venv. The first time takes minutes." >&2
+	@$(if $(filter cpu,$(TORCH)),$(PIP) --no-deps --retries 0 --index-url $(CPU_BUILDS) torch torchvision 2>/dev/null || \
+	  echo "No CPU build of PyTorch could be had from $(CPU_BUILDS). Taking the usual one." >&2)
+	@$(PIP) --editable '.[reproduce]'
 	@rm -f $(UNFINISHED) && touch $@
 
-reproduce: $(INSTALLED)
+$(INSTALLED): $(RUNNABLE)
+	@echo "Adding the tools for tests and docs, and Blender." >&2
+	@touch $(UNFINISHED) && rm $(RUNNABLE)
+	@$(PIP) --editable '.[dev]'
+	@$(PIP) bpy || echo "Blender did not install here. Everything but rendering kitchens works without it." >&2
+	@rm $(UNFINISHED) && touch $(RUNNABLE) $@
+
+reproduce: $(if $(SCHEDULER),$(INSTALLED),$(RUNNABLE))
 	@mkdir -p "runs/$$PROFILE"
 	@$(PAPERMILL) nbs/05_tables.ipynb "runs/$$PROFILE/05_tables.ipynb" $(PARAMETERS)
 
@@ -112,10 +125,10 @@ kitchens: $(INSTALLED)
 playground: $(INSTALLED)
 	@$(BIN)/python -m hicem.paper.run.playground --data-dir="$$DATA_DIR" --download="$${DOWNLOAD:-no}"
 
-# nbdev_test already runs one notebook per core.
+# Each runs a process for each core.
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/nbdev_test
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -130,6 +130,7 @@ format:
     toc-depth: 2
     code-overflow: scroll
     grid:
-      sidebar-width: 270px
+      sidebar-width: 220px
       body-width: 900px
-      margin-width: 220px
+      margin-width: 170px
+      gutter-width: 1em

@@ -1,13 +1,19 @@
 """Fail unless the built site in _docs, README.md and CONTRIBUTING.md are whole and self-contained."""
 
+import json
 import re
+import shutil
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from queue import SimpleQueue
+from tempfile import TemporaryDirectory
 from urllib.parse import unquote, urlsplit
 
 from bs4 import BeautifulSoup
@@ -18,7 +24,8 @@ from playwright.sync_api import TimeoutError as BrowserTimeoutError
 from hicem.paper.show.screens import find_chromium
 from hicem.support.progress import progress
 
-WIDTHS = {"desktop": 1440, "phone": 360}
+WIDTHS = 1280, 390
+LAYOUT = Path(__file__).with_name("layout_faults.js").read_text("utf-8")
 CSS_ADDRESS = re.compile(r"""(?:url\(\s*|@import\s+(?=["']))(?:"([^"]*)"|'([^']*)'|([^)\s]*))""")
 UNRENDERED = {
     "a cell directive": r"(?m)^#\|",
@@ -91,6 +98,12 @@ def text_faults(path: Path) -> Iterator[str]:
             yield f"shows {name} as text: {found[0]}"
     if any(re.match(r"#\|", line.get_text()) for line in main.select("code.sourceCode > span")):
         yield "shows a cell directive as code"
+    if any(
+        not image.get("alt")
+        for image in main.select("img:not(table img)")
+        if image.get("role") != "presentation"
+    ):
+        yield "has a figure without alt text"
 
 
 def file_faults(root: Path) -> list[str]:
@@ -108,12 +121,20 @@ def file_faults(root: Path) -> list[str]:
     return [f"{path.relative_to(root).as_posix()} {fault}" for path, fault in faults]
 
 
+REPORTS: SimpleQueue[list[str]] = SimpleQueue()  # what a page posts
+
+
 class Handler(SimpleHTTPRequestHandler):
     def end_headers(self) -> None:
         # The browser then refuses every request to another origin, and logs an error.
         self.send_header("Content-Security-Policy", "default-src 'self' data: 'unsafe-inline' 'unsafe-eval'")
         self.send_header("Cache-Control", "max-age=3600")
         super().end_headers()
+
+    def do_POST(self) -> None:
+        REPORTS.put(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.send_response(204)
+        self.end_headers()
 
     def log_message(self, *arguments: object) -> None:
         "Leave the requests unlogged."
@@ -143,10 +164,9 @@ def watched_tab(faults: list[str]) -> Iterator[Page]:
 
 
 def screen_faults(tab: Page) -> Iterator[str]:
-    for screen, width in WIDTHS.items():
+    for width in WIDTHS:
         tab.set_viewport_size({"width": width, "height": 800})
-        if tab.evaluate("document.fonts.ready.then(() => document.documentElement.scrollWidth)") > width:
-            yield f"is wider than a {screen}"
+        yield from tab.evaluate(f"() => {{ {LAYOUT}; return layoutFaults(window) }}")
     if tab.evaluate("[...document.images].some(image => image.complete && !image.naturalWidth)"):
         yield "has an image that cannot be shown"
 
@@ -162,6 +182,50 @@ def browser_faults(root: Path) -> list[str]:
             faults += [f"{page} {fault}" for fault in seen]
             seen.clear()
     return faults
+
+
+IN_FRAMES = """<!doctype html><iframe height="800" style="border: 0"></iframe><script>
+%s
+(async () => {
+  const [frame, faults] = [document.querySelector("iframe"), []];
+  for (const page of %s) {
+    await new Promise((loaded) => Object.assign(frame, { onload: loaded, src: `../${page}` }));
+    for (frame.width of %s) {
+      frame.offsetWidth;
+      faults.push(...(await layoutFaults(frame.contentWindow)).map((fault) => `${page} ${fault}`));
+    }
+  }
+  return faults;
+})().catch((error) => [`The check throws ${error}`])
+  .then((faults) => fetch("/", { method: "POST", body: JSON.stringify(faults) }));
+</script>"""
+
+
+def find_firefox() -> str | None:
+    return shutil.which("firefox") or shutil.which("firefox-esr")
+
+
+def firefox_faults(root: Path) -> list[str]:
+    "The faults of layout in Firefox. Playwright drives only its own build, so a page does the measuring."
+    if not (firefox := find_firefox()):
+        sys.exit("Checking the site needs firefox on PATH.")
+    pages = [path.relative_to(root).as_posix() for path in sorted((root / "_docs").rglob("*.html"))]
+    with (
+        served(root) as address,
+        TemporaryDirectory(dir=root, prefix=".firefox-", ignore_cleanup_errors=True) as profile,
+    ):
+        Path(profile, "check.html").write_text(IN_FRAMES % (LAYOUT, json.dumps(pages), [*WIDTHS]), "utf-8")
+        command = [firefox, "--headless", "--profile", profile, f"{address}{Path(profile).name}/check.html"]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as browser:
+            try:
+                return [f"{fault}, in Firefox" for fault in REPORTS.get(timeout=120 + 10 * len(pages))]
+            finally:
+                browser.terminate()
+
+
+SEARCHES = {"TURTLE": "cluster_"} | {
+    name: f"#HiCEMClassifier.{name}" for name in ("fit", "predict_fine", "explain")
+}
 
 
 def search_faults(root: Path, words: str, page: str, seconds: float = 120) -> list[str]:
@@ -181,8 +245,11 @@ def search_faults(root: Path, words: str, page: str, seconds: float = 120) -> li
 
 if __name__ == "__main__":
     project = Path(__file__).resolve().parents[1]
-    if found := file_faults(project) or browser_faults(project) + search_faults(
-        project, "TURTLE", "cluster_"
-    ):
+    if not (found := file_faults(project)):
+        with ThreadPoolExecutor(1) as beside:
+            in_firefox = beside.submit(firefox_faults, project)
+            found = [fault for search in SEARCHES.items() for fault in search_faults(project, *search)]
+            found += browser_faults(project) + in_firefox.result()
+    if found:
         sys.exit("\n".join(found))
     print(f"The site's {len([*project.glob('_docs/**/*.html')])} pages are whole and self-contained.")

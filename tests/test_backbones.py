@@ -121,10 +121,12 @@ def test_features_follow_the_weights_file_when_it_is_replaced(
 ):
     for seed in (0, 1):
         network, backbone = synthetic_resnet(seed), resnet18(4, 1, size=32, models_folder=tmp_path)
+        fastest, backbone = encode(backbone), replace(backbone, tolerates_bfloat16=False)
         pixels = torch.tensor(np.stack([backbone.preprocessing.pixels(image) for image in synthetic_images]))
         with torch.no_grad():
             expected = network.forward_features(backbone.preprocessing.normalise(pixels)).mean((2, 3))
         np.testing.assert_allclose(encode(backbone), expected, atol=1e-5)
+        assert torch.cosine_similarity(torch.tensor(fastest), expected).min() > 0.995
 
 
 def test_an_accelerator_gives_nearly_the_cpus_features(accelerator, encode, synthetic_resnet, tmp_path):

@@ -31,7 +31,7 @@ def test_it_lists_fourteen_tables_and_fourteen_figures_with_their_pages():
 
 
 def test_every_file_is_published():
-    assert numbered(ROOT / "figures") == {name for item in CONTENTS for name in item.files}
+    assert numbered(ROOT / "figures") == {name for item in CONTENTS for name in item.published}
 
 
 @pytest.mark.parametrize("notebook", sorted({item.notebook for item in CONTENTS} - {"05_tables.ipynb"}))

@@ -1,6 +1,8 @@
 """Groups of rows, outlying features, and sizes beyond the limits."""
 
 import json
+import subprocess
+import sys
 import warnings
 from functools import reduce
 from pathlib import Path
@@ -120,3 +122,11 @@ def test_a_deeper_tree_is_refused_at_once():
 def test_an_absurd_size_is_refused_by_name(make):
     with pytest.raises(ValueError, match=r"^(embedding_size|dict_size|depth) "):
         make(10**9)
+
+
+def test_a_small_fit_compiles_nothing():
+    probe = (
+        "import sys, numpy as np, hicem; X = np.random.default_rng(0).normal(size=(200, 8))\n"
+        "hicem.HiCEMClassifier(max_epochs=2).fit(X, X[:, 0] > 0); print('numba' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "False"

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from sklearn.metrics import roc_auc_score
 
 from hicem.backbones.resnet import tiny
@@ -139,7 +140,7 @@ def test_a_missing_backbone_takes_out_only_its_methods_and_no_path_reaches_a_tab
     backbones = {"main": lambda _: tiny(), "second": absent}
     results = run(tmp_path, "cem,clustering", backbones=backbones, skipped={})
     assert [record.method for record in results.records] == ["CEM"]
-    assert any("$HICEM_DATA/models/weights is missing" in note for note in results_table(results, 5).notes)
+    assert any("a backbone's weights could not be had" in note for note in results_table(results, 5).notes)
     with pytest.raises(MissingData, match=r"Nothing can run.\n.*weights is missing"):
         run(tmp_path, "clustering", backbones=backbones, skipped={})
 
@@ -190,3 +191,17 @@ def test_publishing_replaces_only_the_cells_that_ran_and_refuses_smoke(finished,
     assert load_results(tmp_path / "data" / "results").records == (old[0], new)
     assert len(list(tmp_path.glob("data/results/records/*/*"))) == 2
     assert "| 0.250 | 0.500 |" in (tmp_path / "figures" / "table_03.md").read_text(encoding="utf-8")
+
+
+def test_seeds_side_by_side_give_the_records_of_one_process(tmp_path, monkeypatch, capfd):
+    def results(folder, side_by_side):
+        request = request_for(tmp_path / folder, "cem,hicem")
+        profile = replace(request.profile, seeds=(0, 1), side_by_side=side_by_side)
+        return run_plan(make_plan(replace(request, profile=profile)))
+
+    alone = results("alone", False)
+    assert "[1/4]" in capfd.readouterr().err
+    monkeypatch.setattr("hicem.support.threads.cpu_count", lambda: 2)
+    torch.set_num_threads(2)
+    assert results("together", True) == alone == load_results(tmp_path / "together")
+    assert "[1/4]" not in capfd.readouterr().err

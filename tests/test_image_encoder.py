@@ -149,3 +149,16 @@ def test_there_is_one_root_unless_another_folder_is_named_or_in_use(tmp_path, mo
     assert data_folder() == tmp_path / ".cache" / "hicem"
     monkeypatch.setenv("HICEM_DATA", "corpora")
     assert (data_folder().name, data_folder("given").name) == ("corpora", "given")
+
+
+def test_a_large_jpeg_is_decoded_small_and_upright_and_cached_apart(backbone, tmp_path):
+    y, x, channel = np.indices((96, 128, 3))
+    picture, turned = Image.fromarray((x + y * channel // 2).astype(np.uint8)), Image.Exif()
+    turned[0x0112] = 6
+    for name in ("large.jpg", "large.png"):
+        picture.save(tmp_path / name, exif=turned, quality=98)
+    paths = [tmp_path / "large.jpg", tmp_path / "large.png"]
+    reduced, whole = as_images(paths, least=8), as_images(paths)
+    assert [image.size for image in reduced] == [(12, 16), (96, 128)]
+    assert [reduced.digest(row) == whole.digest(row) for row in (0, 1)] == [False, True]
+    np.testing.assert_allclose(*ImageEncoder(backbone, cache=False).transform(paths), atol=0.02)

@@ -20,6 +20,8 @@ from torch.nn.utils.rnn import pad_sequence
 from hicem.hierarchy import hierarchy_from_json
 from hicem.models.hicem import sides_by_level
 from hicem.models.obedient import ObedientHiCEM
+from hicem.paper.names import Method
+from hicem.paper.records import load_results
 from hicem.paper.run.parameters import make_request
 from hicem.paper.run.plan import make_plan
 from hicem.paper.run.playground import describe_model, encodings, playground_data, save_playground
@@ -306,6 +308,41 @@ def test_a_keyboard_works_it_on_a_small_screen(page, stored):
         "document.activeElement === [...document.querySelectorAll('.pg-trees button')].pop()"
     )
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
+
+
+def test_after_back_the_chosen_picture_is_the_one_that_is_predicted(page, stored):
+    pick(page, 1, 2)
+    page.get_by_role("button", name="Correct one").click()
+    page.goto("data:text/html,another page")
+    page.go_back()
+    page.wait_for_timeout(200)  # controls are restored after the load
+    chosen = page.locator(".pg-gallery label:has(:checked) img").get_attribute("src")
+    assert page.locator(".pg-result > img").get_attribute("src") == chosen
+    group = page.locator(".pg-groups input").evaluate_all("all => all.findIndex(input => input.checked)")
+    agreed(page, stored, next(p for p in stored.groups[group]["pictures"] if p["image"] == chosen))
+
+
+def test_the_result_stays_in_sight_on_a_phone_held_sideways(page, stored):
+    page.set_viewport_size({"width": 844, "height": 390})
+    for name in stored.tree.names:
+        answer(page, name, True).click()
+        guess = page.locator(".pg-guess").bounding_box()
+        assert 0 <= guess["y"] <= 390 - guess["height"]
+
+
+def test_the_published_data_is_the_model_of_the_published_record():
+    stored = Stored(ASSETS)
+    record = load_results(ROOT / "data" / "results").of("MNIST-ADD", Method.OURS)[0]
+    setup, size = stored.data["setup"], record.setup["sizes"]["test"]
+    assert (setup["profile"], setup["seed"], setup["settings"]) == (
+        "full",
+        record.seed,
+        record.setup["settings"],
+    )
+    assert stored.tree.paths[stored.tree.n_top :] == tuple(entry["path"] for entry in record.sub_concepts)
+    for when, metric in {"before": "task_accuracy", "after": "all_corrected_accuracy"}.items():
+        right = sum(group["size"] for group in stored.groups if group[when])
+        assert right / size == pytest.approx(record.metrics[metric])
 
 
 def check_groups(stored):

@@ -219,7 +219,7 @@ def make(tmp_path):
 def synthetic_papermill(make, tmp_path):
     "An installed environment whose papermill prints its arguments, one to a line."
     write_script(tmp_path / ".venv/bin/python", r'printf "%s\n" "$@"')
-    (tmp_path / ".venv/.installed").touch()
+    (tmp_path / ".venv/.runnable").touch()
 
 
 def test_make_passes_options_to_the_notebook_as_text(make, synthetic_papermill):
@@ -257,13 +257,41 @@ def test_an_interrupted_install_starts_again(make, tmp_path):
         "  pip) echo pip >> calls; [ -e online ] || { touch .venv/half-written; kill -9 $$; };;\n"
         "esac",
     )
-    assert make("install", "PYTHON=./synthetic-python").returncode != 0
+    assert make("install", "PYTHON=./synthetic-python", "TORCH=cuda").returncode != 0
     assert (tmp_path / ".venv/half-written").exists()
     (tmp_path / "online").touch()
     for _ in range(2):
-        assert make("install", "PYTHON=./synthetic-python").returncode == 0
+        assert make("install", "PYTHON=./synthetic-python", "TORCH=cuda").returncode == 0
     assert not (tmp_path / ".venv/half-written").exists()
-    assert (tmp_path / "calls").read_text().split() == ["pip"] * 3  # killed, the packages, Blender
+    assert (tmp_path / "calls").read_text().split() == ["pip"] * 4  # killed, the packages, the tools, Blender
+
+
+@pytest.mark.parametrize(("build", "index_answers"), [("cpu", True), ("cpu", False), ("cuda", True)])
+def test_reproduce_installs_the_lightest_torch_and_no_tools(make, tmp_path, build, index_answers):
+    write_script(
+        tmp_path / "synthetic-python",
+        'case "$*" in\n  *venv*) mkdir .venv/bin && cp "$0" .venv/bin/python;;\n'
+        f"  *whl/cpu*) echo cpu-torch >> calls; exit {int(not index_answers)};;\n"
+        '  *"pip install"*) for last; do :; done; echo "$last" >> calls;;\nesac',
+    )
+    result = make("reproduce", "PYTHON=./synthetic-python", f"TORCH={build}")
+    assert result.returncode == 0 and ("Taking the usual one" in result.stderr) != index_answers
+    assert (tmp_path / "calls").read_text().split() == ["cpu-torch"] * (build == "cpu") + [".[reproduce]"]
+
+
+def test_the_library_and_its_commands_import_nothing_of_the_paper_the_study_or_dask():
+    probe = "import sys, hicem.cli.fit, hicem.cli.predict; from hicem import load; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout.split()
+    late = {
+        "dask",
+        "matplotlib",
+        "numba",
+        "open_clip",
+        "OpenEXR",
+        "seaborn",
+        "timm",
+    }
+    assert "torch" in loaded and not (late | {"transformers"}) & set(loaded)
 
 
 def test_the_install_succeeds_where_blender_does_not_exist(make, tmp_path):

@@ -1,14 +1,14 @@
 """The site's checks, on a synthetic site with one fault at a time. `make check-site` runs them on ours."""
 
 import pytest
-from check_site import browser_faults, file_faults, search_faults, served
+from check_site import browser_faults, file_faults, find_firefox, firefox_faults, search_faults, served
 
 from hicem.paper.show.screens import find_chromium
 
 MENU = '<nav><a href="index.html">Home</a> <a href="other.html">Other</a></nav>'
 SOUND = (
     '<a href="other.html#part">a</a> <a href="./">b</a> <a href="https://example.invalid/paper">c</a>'
-    '<img src="dot.svg"> <code>::: $$ [a](b)</code> <p>Set $HICEM_DATA, or $HOME.</p>'
+    '<img src="dot.svg" alt="A dot"> <code>::: $$ [a](b)</code> <p>Set $HICEM_DATA, or $HOME.</p>'
 )
 SLOW_SEARCH = """
 <div id="quarto-search"><button>Search</button></div> <input class="aa-Input">
@@ -55,7 +55,7 @@ def test_a_sound_site_passes_and_a_missing_one_does_not(tmp_path):
         ("_docs/index.html", page('<a href="/other.html">'), "/other.html, which does not exist"),
         ("_docs/index.html", page('<a href="other.html#gone">'), "no such anchor"),
         ("_docs/index.html", page('<a href="#part">'), "no such anchor"),
-        ("_docs/index.html", page('<img src="gone.png">'), "gone.png, which does not exist"),
+        ("_docs/index.html", page('<img src="gone.png" alt="Gone">'), "gone.png, which does not exist"),
         ("_docs/index.html", page('<script src="//example.invalid/a.js"></script>'), "from outside"),
         ("_docs/index.html", page("<style>@import 'https://example.invalid/a';</style>"), "from outside"),
         ("_docs/style.css", "@font-face { src: url(https://example.invalid/a.woff2) }", "from outside"),
@@ -67,6 +67,7 @@ def test_a_sound_site_passes_and_a_missing_one_does_not(tmp_path):
         ("_docs/index.html", page("<p>[text](other.ipynb)</p>"), "a Markdown link"),
         ("_docs/index.html", page("<p>| a | |:—-|</p>"), "a Markdown table"),
         ("_docs/index.html", page('<code class="sourceCode"><span>#| export</span></code>'), "directive"),
+        ("_docs/index.html", page('<img src="dot.svg">'), "without alt text"),
         ("_docs/orphan.html", page(""), "is in no menu"),
         ("README.md", "| a |\n|---|\n| [guide](nbs/gone.ipynb) |", "gone.ipynb, which does not exist"),
         ("README.md", "[how](CONTRIBUTING.md#gone)", "no such anchor"),
@@ -90,13 +91,13 @@ def test_faults_that_only_a_browser_sees(tmp_path):
         }
         found = browser_faults(synthetic_site(tmp_path, faulty))
     assert {
-        "_docs/a.html is wider than a phone",
+        "_docs/a.html scrolls sideways at 390 px",
         "_docs/b.html throws a fit",
         "_docs/d.html has an image that cannot be shown",
     } <= set(found)
     assert any(f"{elsewhere}a.png" in fault and "Content Security Policy" in fault for fault in found)
     assert {fault.split()[0] for fault in found} == set(faulty)
-    assert "_docs/a.html is wider than a desktop" not in found
+    assert "_docs/a.html scrolls sideways at 1280 px" not in found
 
 
 @needs_chromium
@@ -105,4 +106,22 @@ def test_a_slow_search_passes_and_one_that_finds_another_page_does_not(tmp_path)
     assert search_faults(site, "part", "other.html") == []
     assert search_faults(site, "part", "gone.html", seconds=2) == [
         "The search does not find gone.html for 'part'"
+    ]
+
+
+@pytest.mark.parametrize(("check", "find"), [(browser_faults, find_chromium), (firefox_faults, find_firefox)])
+def test_each_browser_sees_what_is_cut_off(tmp_path, check, find):
+    if not find():
+        pytest.skip("this browser is not on PATH")
+    framed = '<div style="overflow-x: auto">{}</div>'.format
+    pages = {
+        "_docs/fits.html": page(framed('<table width="900"><tr><td>on a laptop</table>')),
+        "_docs/table.html": page(framed('<table width="1300"><tr><td>wide</table>')),
+        "_docs/math.html": page(framed('<math display="block"><mspace width="1300px"/><mi>x</mi></math>')),
+        "_docs/phone.html": page('<div style="width: 400px">wide</div>'),
+    }
+    assert [fault.removesuffix(", in Firefox") for fault in check(synthetic_site(tmp_path, pages))] == [
+        "_docs/math.html cuts off an equation at 1280 px: x",
+        "_docs/phone.html scrolls sideways at 390 px",
+        "_docs/table.html cuts off a table at 1280 px: wide",
     ]

@@ -248,3 +248,19 @@ def test_merging_with_nothing_to_match():
         assert match_candidates_to_bank(synthetic_candidates(clusters, 2), bank) == []
     with pytest.raises(ValueError, match="each of the 6 examples"):
         match_candidates_to_bank(synthetic_candidates(clusters, 2), np.eye(5))
+
+
+@pytest.mark.parametrize(
+    ("peaks", "patience", "best", "last_tried"),
+    [({3: 1}, 10, 3, 13), ({4: 1}, 10, 4, 25), ({3: 1, 40: 2}, 10, 3, 13), ({3: 1, 40: 2}, None, 40, 50)],
+)
+def test_the_search_stops_once_it_is_far_past_the_best_count(monkeypatch, peaks, patience, best, last_tried):
+    tried = []
+
+    def scripted_scores(views, counts, **_):
+        tried.extend(counts)
+        return np.array([peaks.get(count, 0.0) for count in counts])
+
+    monkeypatch.setattr(turtle, "score_counts", scripted_scores)
+    assert turtle.best_count([], range(2, 51), iterations=1, seed=0, patience=patience) == best
+    assert tried == [*range(2, last_tried + 1)]

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['GridPool', 'resnet18', 'tiny']
 
-# %% ../../nbs/api/backbones/resnet.ipynb #2e4270ab
+# %% ../../nbs/api/backbones/resnet.ipynb #62931979
 from pathlib import Path
 
+import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -15,7 +16,7 @@ from torch.nn import functional as F
 from .base import Backbone, Preprocessing, weights_file
 from ..support.storage import file_digest
 
-# %% ../../nbs/api/backbones/resnet.ipynb #fcf84d2d
+# %% ../../nbs/api/backbones/resnet.ipynb #f5a1a51e
 class GridPool(nn.Module):
     "Averages each channel over the cells of a grid, and flattens the result."
 
@@ -25,9 +26,15 @@ class GridPool(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         # MPS pools only sizes that the grid divides.
-        return F.adaptive_avg_pool2d(maps.cpu() if maps.is_mps else maps, self.cells).flatten(1)
+        return F.adaptive_avg_pool2d((maps.cpu() if maps.is_mps else maps).float(), self.cells).flatten(1)
 
-# %% ../../nbs/api/backbones/resnet.ipynb #2873ce2c
+# %% ../../nbs/api/backbones/resnet.ipynb #e83eb09d
+class _Convolutional(Backbone):
+    def precision(self, device: torch.device) -> torch.dtype:
+        fastest = super().precision(device)
+        return torch.float32 if fastest == torch.int16 else fastest  # only linear layers have integer forms
+
+
 def resnet18(
     layer: int, cells: int, size: int = 112, models_folder: Path | None = None, *, allow_download: bool = True
 ) -> Backbone:
@@ -44,7 +51,8 @@ def resnet18(
         return nn.Sequential(*map(network.get_submodule, stages), GridPool(cells))
 
     name = f"ResNet-18 layer {layer}, {cells}×{cells} grid, {size} px"
-    return Backbone(name, Preprocessing(size, size), file_digest(weights), build, architecture=name)
+    steps, digest = Preprocessing(size, size), file_digest(weights)
+    return _Convolutional(name, steps, digest, build, architecture=name, tolerates_bfloat16=True)
 
 # %% ../../nbs/api/backbones/resnet.ipynb #1781fc59
 def tiny(size: int = 12) -> Backbone:

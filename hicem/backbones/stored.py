@@ -20,7 +20,7 @@ from .features import feature_shards, features_key, shard_paths
 from ..datasets.base import Dataset
 from ..support.storage import Array, fingerprint, load_arrays
 
-# %% ../../nbs/api/backbones/stored.ipynb #385062c3
+# %% ../../nbs/api/backbones/stored.ipynb #e528a366
 Pieces = dict[Path, Callable[[], object]]  # independent work, each by the last file that it writes
 
 
@@ -34,15 +34,15 @@ class StoredFeatures:
     precision: str = "float32"  # in which they were computed
     text_model: ImageTextBackbone | None = None  # the backbone, for work that compares them with texts
 
-    def pieces(self) -> Pieces:
-        "The work that `load` needs done."
+    def pieces(self, shards: int = 0) -> Pieces:
+        "The work that `load` needs done, in pieces of that many `shards`."
         return {}
 
     def status(self) -> str:
         "A line for the plan of a run."
         return f"stored features of {self.name}"
 
-# %% ../../nbs/api/backbones/stored.ipynb #09cbda9a
+# %% ../../nbs/api/backbones/stored.ipynb #c5dd180f
 _SHARDS_PER_PIECE = 16
 
 
@@ -79,13 +79,14 @@ class EncodedFeatures:
         encoder = ImageEncoder(self.backbone, cache=self.folder, device=str(self.device))
         return encoder.transform(self.dataset.splits[split].images)
 
-    def pieces(self) -> Pieces:
+    def pieces(self, shards: int = 0) -> Pieces:
+        shards = shards or _SHARDS_PER_PIECE
         pieces: Pieces = {}
         for split in self.dataset.splits.values():
             where = (split.images, self.backbone, self.folder, self.device)
             paths = shard_paths(*where)
-            for first in range(0, len(paths), _SHARDS_PER_PIECE):
-                numbers = range(len(paths))[first : first + _SHARDS_PER_PIECE]
+            for first in range(0, len(paths), shards):
+                numbers = range(len(paths))[first : first + shards]
                 pieces[paths[numbers[-1]]] = partial(deque, feature_shards(*where, numbers), maxlen=0)
         return pieces
 

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['IMAGENET_CONCEPTS', 'IMAGENET_HIERARCHY', 'WORDNET_URL', 'WORDNET_SHA256', 'IMAGENET_URL', 'imagenet']
 
-# %% ../../nbs/api/datasets/imagenet.ipynb #c905b06c
+# %% ../../nbs/api/datasets/imagenet.ipynb #9ffe0ae8
 import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -132,7 +133,7 @@ def _catalogue(root: Path, synsets: Sequence[str], test: Mapping[str, str]) -> C
     labels = np.concatenate([labels, np.searchsorted(synsets, list(test.values()))])
     return Catalogue(root, files, labels, np.concatenate([roles, np.full(len(test), TEST)]))
 
-# %% ../../nbs/api/datasets/imagenet.ipynb #0026b144
+# %% ../../nbs/api/datasets/imagenet.ipynb #e54f3a2d
 IMAGENET_URL = "https://www.kaggle.com/c/imagenet-object-localization-challenge"
 _OFFICIAL = (1_000, 1_281_167 + 50_000)
 
@@ -143,7 +144,7 @@ def imagenet(
     allow_download: bool = False,  # of the WordNet edges only
     allow_partial: bool = False,
 ) -> Dataset:
-    "ILSVRC-2012, with concepts from WordNet."
+    "ILSVRC-2012, with concepts from WordNet. A copy with 200 classes at 64 px is called Tiny ImageNet."
     folder = Path(folder).expanduser()
     root, solution = folder / "ILSVRC/Data/CLS-LOC", folder / "LOC_val_solution.csv"
     for path in (root / "train", root / "val", solution):
@@ -158,6 +159,10 @@ def imagenet(
     truth, edges = _concepts(folder / "wordnet.is_a.txt", synsets, allow_download)
     classes = Classes(_class_names(synsets, words), IMAGENET_HIERARCHY, truth)
     source, catalogue = "ILSVRC-2012, concepts from WordNet 3.0 ancestors", _catalogue(root, synsets, test)
-    return assemble(
+    found = assemble(
         "ImageNet", source, catalogue, classes, _OFFICIAL, allow_partial=allow_partial, other_counts=[edges]
     )
+    if len(found.classes) == 200 and found.coverage.endswith("64 × 64 px"):
+        source, coverage = source.replace("ILSVRC-2012", "Tiny ImageNet"), f"Tiny ImageNet: {found.coverage}"
+        return replace(found, source=source, coverage=coverage)
+    return found

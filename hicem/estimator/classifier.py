@@ -44,7 +44,7 @@ from ..inputs.source import recorded_levels
 from ..support.storage import Array
 from ..training import Examples
 
-# %% ../../nbs/api/estimator/classifier.ipynb #33c2271e
+# %% ../../nbs/api/estimator/classifier.ipynb #b1d1358b
 class HiCEMClassifier(Editing, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Fits a CEM, splits its concepts into sub-concepts that nobody labelled, and fits a HiCEM on the tree.
 
@@ -117,13 +117,23 @@ class HiCEMClassifier(Editing, ClassifierMixin, BaseEstimator):  # type: ignore[
         self._state = refit_state(self.get_params(deep=False), self._state, features, targets)
         return self
 
-    def predict_proba(self, X: Any, *, interventions: Any = None) -> Array:
+    def predict_proba(
+        self,
+        X: Any,
+        *,
+        interventions: Any = None,  # corrections: `{path: present}`, or a table with NaN for none
+    ) -> Array:
         "The (examples, classes) probabilities, in the order of `classes_`."
         batches = self._fitted().predictions(read_features(self, X), X, interventions)
         return torch.cat([batch.logits for batch in batches]).softmax(1).float().numpy()
 
-    def predict(self, X: Any, *, interventions: Any = None) -> Array:
-        "Each example's most probable class, given any corrections: `{path: present}`, or a table of them."
+    def predict(
+        self,
+        X: Any,
+        *,
+        interventions: Any = None,  # corrections: `{path: present}`, or a table with NaN for none
+    ) -> Array:
+        "Each example's most probable class, given any corrections."
         best = self.predict_proba(X, interventions=interventions).argmax(1)
         return np.asarray(self.classes_[best])
 
@@ -134,7 +144,12 @@ class HiCEMClassifier(Editing, ClassifierMixin, BaseEstimator):  # type: ignore[
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(probs, index, list(self.hierarchy_.paths))
 
-    def predict_fine(self, X: Any, *, interventions: Any = None) -> pd.DataFrame:
+    def predict_fine(
+        self,
+        X: Any,
+        *,
+        interventions: Any = None,  # corrections: `{path: present}`, or a table with NaN for none
+    ) -> pd.DataFrame:
         "The path of the likeliest leaf, for each top-level concept or exclusive group, such as 'class'."
         labels = predicted_labels(self._fitted(), read_features(self, X), X, interventions)
         return labels.set_axis(X.index) if isinstance(X, pd.DataFrame) else labels
@@ -143,7 +158,7 @@ class HiCEMClassifier(Editing, ClassifierMixin, BaseEstimator):  # type: ignore[
         self,
         x: Any,  # one example's features
         *,
-        interventions: Any = None,  # as for `predict`
+        interventions: Any = None,  # corrections: `{path: present}`, or a table with NaN for none
         label: Any = None,  # the class to explain; by default, the predicted one
         image: Any = None,  # the example's picture, to show where each concept is seen
         encoder: Any = None,  # the `ImageEncoder` that made `x`, unless the model records its backbone

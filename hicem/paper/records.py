@@ -59,7 +59,7 @@ def load_record(path: Path) -> Record:
     except TypeError as error:
         raise UnreadableFile(f"{path} is damaged ({error}). Restore it or make it again.") from error
 
-# %% ../../nbs/api/paper/records.ipynb #a6501bb5
+# %% ../../nbs/api/paper/records.ipynb #a245d95a
 class Summary(NamedTuple):
     "One metric over seeds."
 
@@ -104,6 +104,15 @@ class Results:
         records = [replace(r, method=as_written(r.method)) for r in self.records if _stays(r.method)]
         reasons = {(d, as_written(row)): why for (d, row), why in self.not_run.items() if _stays(row)}
         return Results(tuple(records), reasons)
+
+    def title(self, dataset: str) -> str:
+        "What to call `dataset` beside our numbers."
+        sources = (r.setup.get("source", "") for r in self.records if r.dataset == dataset)
+        return "Tiny ImageNet" if any(source.startswith("Tiny ImageNet") for source in sources) else dataset
+
+    def ran(self, dataset: str) -> bool:
+        "Whether `dataset` has any record."
+        return any(record.dataset == dataset for record in self.records)
 
     def reason(self, dataset: str, row: str) -> str:
         "Why a cell has no records."

@@ -53,7 +53,7 @@ def _prose(documented: Any) -> str:
     text, prompt, example = inspect.cleandoc(documented.__doc__ or "").partition(">>>")
     return f"{text.strip()}\n\n{code_block(prompt + example)}" if prompt else text
 
-# %% ../../nbs/api/website/markup.ipynb #4f9ee720
+# %% ../../nbs/api/website/markup.ipynb #dd4644be
 def _members(owner: type) -> dict[str, Any]:
     package = owner.__module__.partition(".")[0]
     bases = [base for base in owner.__mro__ if base.__module__.partition(".")[0] == package]
@@ -79,7 +79,7 @@ def reference_entry(documented: Any, first: tuple[str, ...] = ()) -> str:
     for key in dict.fromkeys([*first, *members]):
         member = members[key]
         signature = [] if isinstance(member, property) else [code_block(_signature(member, key))]
-        parts += [f"### `{key}` {{#{name}.{key} .member}}", *signature, _prose(member)]
+        parts += [f"## `{name}.{key}` {{#{name}.{key} .member}}", *signature, _prose(member)]
     return "\n\n".join(parts)
 
 # %% ../../nbs/api/website/markup.ipynb #88be53d5

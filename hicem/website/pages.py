@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PageLayout']
 
-# %% ../../nbs/api/website/pages.ipynb #6c44f5d8
+# %% ../../nbs/api/website/pages.ipynb #32253d0e
 import ast
 import re
 from pathlib import Path
@@ -13,6 +13,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..paper.names import project_root
+from ..paper.show.contents import CONTENTS
+from ..paper.show.verdicts import EVIDENCE
 from .markup import code_block, folded, public_definitions
 
 # %% ../../nbs/api/website/pages.ipynb #bfa38ac2
@@ -34,7 +36,7 @@ def _rewrite(cell: Any, markdown: str) -> None:
     cell.clear()
     cell.update(_markdown_cell(markdown))
 
-# %% ../../nbs/api/website/pages.ipynb #66363656
+# %% ../../nbs/api/website/pages.ipynb #0776207a
 def _show_module(notebook: Any, module: str, is_chapter: bool) -> None:
     imports, entries = [], []
     for cell in _code_cells(notebook):
@@ -46,7 +48,7 @@ def _show_module(notebook: Any, module: str, is_chapter: bool) -> None:
             entries += [f"- [`{name}`](#api-{name}) {summary}" for name, summary in defined.items()]
             anchors = "".join(f'<a id="api-{name}"></a>' for name in defined)
             _rewrite(cell, f"::: exported\n{code_block(anchors, '{=html}')}\n{code_block(cell.source)}\n:::")
-        elif is_chapter and re.fullmatch(r"\w+_diagram\(\)", cell.source):
+        elif is_chapter and re.fullmatch(r"(#\|.*\n)*\w+_diagram\(\)", cell.source):
             cell.source = f"#| echo: false\n#| classes: wide\n{cell.source}"
     name = f"hicem.{module}".removesuffix(".__init__")
     names = _markdown_cell("::: names", f"The code with a blue edge is `{name}`.", "\n".join(entries), ":::")
@@ -76,7 +78,7 @@ def _recompute(notebook: Any) -> list[str]:
                 cell.source = f"#| echo: false\n{cell.source}"
         return sorted(path.name for path in Path(scratch).iterdir())
 
-# %% ../../nbs/api/website/pages.ipynb #67c9b443
+# %% ../../nbs/api/website/pages.ipynb #a4a35864
 def _downloads(written: list[str]) -> str:
     links: dict[str, list[str]] = {}
     for name in written:
@@ -90,13 +92,33 @@ def _show_result(notebook: Any, name: str) -> None:
     lines = "\n\n".join(cell.source for cell in _code_cells(notebook)).splitlines()
     code = "\n".join(line for line in lines if not line.startswith("#|"))
     origin = f"`nbs/results/{name}` computed this page when the site was built"
+    command = "make reproduce"
     if "load_results" in code:
         origin += ", from the records in `data/results`. They come from a run"
-        origin += " that [differs from the paper's](../guides/deviations.ipynb),"
-        origin += " and that [you can repeat](../guides/running.ipynb)"
+        origin += " that [differs from the paper's](../guides/deviations.ipynb)"
+        command += " PROFILE=full DOWNLOAD=yes"
+    topics = {item.topic for item in CONTENTS if item.page == f"results/{name}" and item.topic}
+    claims = [
+        f"This is evidence for [our verdicts: {topic}](verdicts.ipynb#{EVIDENCE[topic]})." for topic in topics
+    ]
+    again = (
+        f"`{command}` makes it again, given [this data](../guides/running.ipynb#repeating-the-published-run)."
+    )
     files = _downloads(_recompute(notebook))
-    parts = [f"{origin}.", f"Download {files}." if files else "", folded("The code", code_block(code))]
+    parts = [
+        *claims,
+        f"{origin}.",
+        again,
+        f"Download {files}." if files else "",
+        folded("The code", code_block(code)),
+    ]
     notebook.cells.append(_markdown_cell("::: origin", *parts, ":::"))
+
+# %% ../../nbs/api/website/pages.ipynb #57104f26
+def _caption_figures(notebook: Any) -> None:
+    for cell in _code_cells(notebook):
+        if "#| fig-cap:" not in cell.source:
+            cell.source = re.sub(r"(?m)^#\| fig-alt:(.*)$", r"\g<0>\n#| fig-cap:\1", cell.source)
 
 # %% ../../nbs/api/website/pages.ipynb #099c6816
 def _inline_html(notebook: Any) -> None:
@@ -105,7 +127,7 @@ def _inline_html(notebook: Any) -> None:
             if html := output.get("data", {}).get("text/html"):
                 output["data"] = {"text/markdown": [code_block("".join(html), "{=html}")]}
 
-# %% ../../nbs/api/website/pages.ipynb #de78a0d3
+# %% ../../nbs/api/website/pages.ipynb #3f010aff
 class PageLayout:
     "Turns a notebook into its page."
 
@@ -125,4 +147,6 @@ class PageLayout:
             _recompute(notebook)
         else:
             _fold_imports(notebook)
+        if (folder, path.stem) != (".", "index"):
+            _caption_figures(notebook)
         _inline_html(notebook)

@@ -39,12 +39,14 @@
     return node;
   }
 
+  // After Back, a browser would restore these controls without telling the page.
+  const UNREMEMBERED = { autocomplete: "off" };
   const box = (name, ...children) => element("div", { class: `pg-${name}` }, ...children);
   const span = (name, ...children) => element("span", { class: `pg-${name}` }, ...children);
   const image = (src, alt = "") => element("img", { src, alt, width: 28, height: 56 });
   const button = (onclick, ...children) => element("button", { type: "button", onclick }, ...children);
   const radio = (name, onchange, ...children) =>
-    element("label", {}, element("input", { type: "radio", name, onchange }), ...children);
+    element("label", {}, element("input", { type: "radio", name, onchange, ...UNREMEMBERED }), ...children);
   const radios = (name, label, ...children) =>
     element("div", { class: `pg-${name}`, role: "radiogroup", "aria-label": label }, ...children);
 
@@ -125,7 +127,7 @@
   const shown = image("");
   const [answer, verdict, message] = [span("answer"), span("verdict"), box("message")];
   const chart = element("div", { class: "pg-chart", role: "img" }, ...sums.map((sum) => sum.node));
-  const showTruth = element("input", { type: "checkbox", onchange: () => draw() });
+  const showTruth = element("input", { type: "checkbox", onchange: () => draw(), ...UNREMEMBERED });
   const reading = element("div", { class: "pg-reading" }, answer, verdict);
   const announcer = element("div", { class: "pg-unseen", role: "status" });
 

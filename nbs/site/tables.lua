@@ -15,6 +15,7 @@ local function footnote_mark(word)
 end
 
 local function set_row(row)
+  row.cells[1].classes:insert("key")
   for _, cell in ipairs(row.cells) do
     local text = pandoc.utils.stringify(cell.contents)
     local length = utf8.len(text)
@@ -38,6 +39,9 @@ end
 local function set_table(tbl)
   for _, column in ipairs(tbl.colspecs) do
     column[2] = nil
+  end
+  for _, row in ipairs(tbl.head.rows) do
+    row.cells[1].classes:insert("key")
   end
   for _, body in ipairs(tbl.bodies) do
     for _, row in ipairs(body.body) do

@@ -1,10 +1,12 @@
 """TURTLE's sweep over 2 to 50 clusters, on two views of 5,000 embeddings of width 16.
 
-Every form is timed over the first few of the 1,000 outer iterations, which all do the same work. The times
-include setting up. The silhouette, which follows the last iteration, is timed apart.
+The plain form, and the tuned one for every count, are timed over the first few of the 1,000 outer iterations,
+which all do the same work. The search that stops early runs in full, silhouettes included, and is set
+against the plain form's time for 1,000 iterations. It must choose the true number of groups.
 """
 
 from copy import deepcopy
+from time import perf_counter
 
 import numpy as np
 import torch
@@ -12,7 +14,7 @@ from harness import Result, median_seconds, milliseconds
 from sklearn.metrics import silhouette_score
 
 from hicem.splitting.silhouette import silhouettes
-from hicem.splitting.turtle import Turtle, draw_batches, fit_plain
+from hicem.splitting.turtle import Turtle, best_count, draw_batches, fit_plain
 from hicem.splitting.turtle_steps import fit_tuned, soft_labels, stack_views
 from hicem.support.runtime import seeded
 
@@ -49,12 +51,21 @@ def measure():
     gaps = torch.cat(found["tuned"], dim=1) - torch.cat(found["plain"], dim=1)
     assert gaps.abs().mean() < 1e-6, "the two forms did different work"
     yield Result(
-        "sweep, speed-up over the plain form",
+        "every count, speed-up over the plain form",
         seconds["plain"] / seconds["tuned"],
         "x",
         at_least=3,
         detail=f"{milliseconds(seconds, 'tuned', 'plain')}; {ITERATIONS} of 1,000 iterations on each side",
     )
+
+    start, plain = perf_counter(), seconds["plain"] * 1000 / ITERATIONS
+    count = best_count(synthetic_views, COUNTS, iterations=1000, seed=0, patience=10)
+    early = perf_counter() - start
+    detail = f"{early:.0f} s, against {plain:.0f} s"
+    yield Result(
+        "stopping early, speed-up over the plain form", plain / early, "x", at_least=15, detail=detail
+    )
+    yield Result("the count that it chose", count, "", at_least=6, at_most=6)
 
     view, labellings = synthetic_views[0].numpy(), np.stack([p.argmax(1) for p in found["tuned"][:11]])
     seconds = median_seconds(

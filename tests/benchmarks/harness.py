@@ -3,9 +3,14 @@
 A benchmark is a file `bench_NAME.py` with a function `measure()` that yields `Result`s.
 """
 
+import io
+import os
 import resource
+import subprocess
 import sys
+import tarfile
 from collections.abc import Callable
+from pathlib import Path
 from statistics import median
 from time import perf_counter
 from typing import NamedTuple
@@ -62,3 +67,25 @@ def peak_megabytes() -> float:
     return (
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6 * (1 if sys.platform == "darwin" else 1024)
     )
+
+
+ROOT, FIRST_RELEASE = Path(__file__).resolve().parents[2], "a3e7893"
+
+
+def checkout(commit: str, folder: Path) -> Path:
+    "`folder`, filled with that commit's files."
+    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
+    tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder, filter="data")  # noqa: SIM115 (in memory)
+    return folder
+
+
+def python(
+    *arguments: object, code: Path = ROOT, check: bool = True, **variables: object
+) -> tuple[float, str]:
+    "The wall time and the output of a new Python that imports hicem from `code`."
+    environment = os.environ | {name: str(value) for name, value in {"PYTHONPATH": code, **variables}.items()}
+    command, start = [sys.executable, *map(str, arguments)], perf_counter()
+    done = subprocess.run(command, cwd=code, env=environment, capture_output=True, text=True)
+    if check and done.returncode:
+        raise RuntimeError(done.stderr[-2000:])
+    return perf_counter() - start, done.stdout

@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 from harness import Result
 
-ON_REQUEST = ["imagenet"]  # too long, and too large, to run by default
+ON_REQUEST = ["imagenet", "reproduce"]  # too long to run by default
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: object) -> Any:
@@ -73,7 +73,7 @@ def main() -> int:
             passed = False
             continue
         for result in results:
-            measured, verdict = f"{result.value:.1f}{result.unit}", "met" if result.met else "MISSED"
+            measured, verdict = f"{result.value:.4g}{result.unit}", "met" if result.met else "MISSED"
             rows.append([name, result.what, measured, result.target, verdict, result.detail])
             passed &= result.met
     print(f"\n{table(rows)}\n\n{describe_machine()}\nLoad average at the start: {load:.1f}")

@@ -32,7 +32,7 @@ class Sources:
         "Weights kept here, as `owner/model/file`, are used instead of the hub's."
         return self.folder / "models"
 
-# %% ../../../nbs/api/paper/run/experiments.ipynb #affe86b1
+# %% ../../../nbs/api/paper/run/experiments.ipynb #d354caf7
 @dataclass(frozen=True)
 class Experiment:
     "One dataset, with the methods to run on it and their settings."
@@ -80,3 +80,4 @@ class Profile:
     experiments: tuple[Experiment, ...]
     seeds: tuple[int, ...] = (0, 1, 2)
     absent: Mapping[str, str] = field(default_factory=dict)  # why each other dataset is left out
+    side_by_side: bool = False  # whether it is small enough for each core to run a seed of its own

@@ -5,16 +5,15 @@
 # %% auto #0
 __all__ = ['Job', 'Plan', 'survey', 'describe', 'make_plan']
 
-# %% ../../../nbs/api/paper/run/plan.ipynb #9af1ea7a
+# %% ../../../nbs/api/paper/run/plan.ipynb #246ece3d
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ...backbones.stored import EncodedFeatures
+from ...backbones.stored import EncodedFeatures, StoredFeatures
 from ...datasets.phrases import load_phrases, vocabulary
 from ...hierarchy import hierarchy_to_json
 from ..names import Method
@@ -31,14 +30,13 @@ from ...support.progress import say
 from ...support.provenance import STAGE_VERSIONS, library_versions
 from ...support.storage import UnreadableFile, fingerprint
 
-# %% ../../../nbs/api/paper/run/plan.ipynb #41c73a5b
+# %% ../../../nbs/api/paper/run/plan.ipynb #b6184f49
 def _roles(experiment: Experiment, recipes: Iterable[Recipe]) -> list[str]:
     return list(dict.fromkeys(experiment.role_for(role) for recipe in recipes for role in recipe.roles))
 
 
-def _seconds(space: Workspace, recipe: Recipe) -> dict[str, float]:
+def _seconds(space: Workspace, sources: Iterable[StoredFeatures | EncodedFeatures]) -> dict[str, float]:
     "By the stages' names: how long those that a job has just used took, whenever they were computed."
-    sources = map(space.source, _roles(space.experiment, [recipe]))
     encoded = {source.identity: source for source in sources if isinstance(source, EncodedFeatures)}
     totals = defaultdict[str, float](float)
     for name, seconds in [
@@ -48,7 +46,7 @@ def _seconds(space: Workspace, recipe: Recipe) -> dict[str, float]:
         totals[name] += seconds
     return {name: round(seconds, 2) for name, seconds in totals.items()}
 
-# %% ../../../nbs/api/paper/run/plan.ipynb #65971d29
+# %% ../../../nbs/api/paper/run/plan.ipynb #dfb87abc
 class Job(NamedTuple):
     "One record to make or to reuse."
 
@@ -60,11 +58,16 @@ class Job(NamedTuple):
     finished: Record | None
     recipe: Recipe | None = None  # by default, the built-in one for `method`
 
+    def sources(self) -> list[StoredFeatures | EncodedFeatures]:
+        "Where its features come from."
+        roles = _roles(self.workspace.experiment, [self.recipe or RECIPES[self.method]])
+        return [self.workspace.source(role) for role in roles]
+
     def run(self) -> Record:
         "Make the record."
         space, recipe = self.workspace, self.recipe or RECIPES[self.method]
         space.used.clear()
-        outcome, seconds = recipe.run(Trial(space, self.seed)), _seconds(space, recipe)
+        outcome, seconds = recipe.run(Trial(space, self.seed)), _seconds(space, self.sources())
         cell = space.dataset.name, str(self.method), self.seed
         return Record(*cell, **vars(outcome), setup=self.setup, key=self.key, seconds=seconds)
 
@@ -92,7 +95,7 @@ def _jobs(request: Request, workspace: Workspace, method: str) -> list[Job]:
         jobs.append(Job(workspace, method, seed, setup, key, finished, recipe))
     return jobs
 
-# %% ../../../nbs/api/paper/run/plan.ipynb #1c17119b
+# %% ../../../nbs/api/paper/run/plan.ipynb #438e8d59
 @dataclass
 class Plan:
     "A run, before it starts."
@@ -102,12 +105,12 @@ class Plan:
     not_run: dict[tuple[str, str], str] = field(default_factory=dict)  # by dataset and method
     missing: list[str] = field(default_factory=list)  # what to get, and how
 
-    def leave_out(self, dataset: str, methods: Iterable[str], error: MissingData) -> None:
+    def leave_out(
+        self, dataset: str, methods: Iterable[str], error: MissingData, what: str = "a file"
+    ) -> None:
         "Give up the cells that `error` rules out."
         self.missing.append(f"{dataset}: {error}")
-        folder = self.request.sources.folder
-        reason = str(error).replace(str(folder), "$HICEM_DATA") if folder != Path() else str(error)
-        self.not_run |= {(dataset, method): reason for method in methods}
+        self.not_run |= {(dataset, method): f"{what} could not be had" for method in methods}
 
 
 def _add(plan: Plan, experiment: Experiment) -> None:
@@ -117,19 +120,20 @@ def _add(plan: Plan, experiment: Experiment) -> None:
     try:
         dataset = experiment.load(sources)
     except MissingData as error:
-        return plan.leave_out(name, methods, error)
+        return plan.leave_out(name, methods, error, "a usable copy of the dataset")
     naming = [experiment.role_for("text")] * any(recipe.names for recipe in methods.values())
     for role in dict.fromkeys([*_roles(experiment, methods.values()), *naming]):
         try:
             backbones[role] = experiment.backbones[role](sources)
         except MissingData as error:
-            plan.leave_out(name, [m for m in methods if role in _roles(experiment, [methods[m]])], error)
+            needing = [m for m in methods if role in _roles(experiment, [methods[m]])]
+            plan.leave_out(name, needing, error, "a backbone's weights")
     workspace = Workspace(experiment, dataset, backbones, request.folder / "cache", request.device)
     if textual := [m for m in methods if methods[m].needs_phrases and (name, m) not in plan.not_run]:
         try:
             workspace.phrases = load_phrases(dataset, sources.folder, allow_download=sources.download_data)
         except MissingData as error:
-            plan.leave_out(name, textual, error)
+            plan.leave_out(name, textual, error, "its list of phrases")
     if naming and text_model(workspace, naming[0]):
         try:
             workspace.vocabulary = vocabulary(sources.folder, allow_download=sources.download_data)

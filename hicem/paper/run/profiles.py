@@ -147,7 +147,7 @@ _FULL = (
     _on_a_cpu(_IMAGENET),
 )
 
-# %% ../../../nbs/api/paper/run/profiles.ipynb #bd74a18b
+# %% ../../../nbs/api/paper/run/profiles.ipynb #e7e3d476
 _GRIDS = {"main": by_name("resnet18-fine-grid"), "second": by_name("resnet18-grid")}
 
 
@@ -203,7 +203,7 @@ _NOT_OURS = [Method.OURS], "our own recipe is left to the full profile"
 _QUICK = tuple(skipping(skipping(experiment, *_LEFT_OUT), *_NOT_OURS) for experiment in _QUICK)
 PROFILES = {
     "smoke": Profile("smoke", _SMOKE, (0, 1), _NO_DOWNLOADS),
-    "quick": Profile("quick", _QUICK, absent=_NO_DOWNLOADS),
+    "quick": Profile("quick", _QUICK, absent=_NO_DOWNLOADS, side_by_side=True),
     "full": Profile("full", _FULL),
     "paper": _PAPER,
 }

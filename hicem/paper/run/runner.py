@@ -5,17 +5,20 @@
 # %% auto #0
 __all__ = ['run_plan']
 
-# %% ../../../nbs/api/paper/run/runner.ipynb #56dc6db2
+# %% ../../../nbs/api/paper/run/runner.ipynb #fd3e2eb5
 import time
 from collections.abc import Iterator
 from itertools import groupby
 
+import torch
 from filelock import FileLock
 
+from ..names import DATASETS
 from ..records import Record, Results, save_record, save_results
 from ..reported import all_results
 from .distributing import run_on_cluster
 from .plan import Plan
+from .side_by_side import run_side_by_side
 from ...support.dask_cluster import connect
 from ...support.progress import say
 from ...support.storage import write_text
@@ -50,12 +53,23 @@ def _through(scheduler: str, plan: Plan) -> Iterator[Record]:
             say(", ".join([title, *_scores(record)]))
             yield record
 
-# %% ../../../nbs/api/paper/run/runner.ipynb #930d84b4
+# %% ../../../nbs/api/paper/run/runner.ipynb #c57d460b
+def _records(plan: Plan) -> Iterator[Record]:
+    request, pending = plan.request, [job for job in plan.jobs if not job.finished]
+    if request.scheduler:
+        return _through(request.scheduler, plan)
+    built_in = not request.added and all(e.dataset in DATASETS for e in request.profile.experiments)
+    workers = min(6, torch.get_num_threads())
+    if request.profile.side_by_side and built_in and request.device.type == "cpu" and workers > 1 and pending:
+        return run_side_by_side(request, pending, workers)
+    return _in_process(plan)
+
+# %% ../../../nbs/api/paper/run/runner.ipynb #d5285577
 @sharing_the_machine()
 def run_plan(plan: Plan) -> Results:
     "Make the records that are not finished, then write `run.json` and `results.csv`."
-    folder, scheduler, made = plan.request.folder, plan.request.scheduler, {}
-    for record in _through(scheduler, plan) if scheduler else _in_process(plan):
+    folder, made = plan.request.folder, {}
+    for record in _records(plan):
         save_record(folder, record)
         made[record.key] = record
     results = Results(tuple(job.finished or made[job.key] for job in plan.jobs), plan.not_run)

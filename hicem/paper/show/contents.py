@@ -8,7 +8,15 @@ __all__ = ['CONTENTS', 'Item']
 # %% ../../../nbs/api/paper/show/contents.ipynb #73463f28
 from typing import NamedTuple
 
-# %% ../../../nbs/api/paper/show/contents.ipynb #d5140b0b
+# %% ../../../nbs/api/paper/show/contents.ipynb #85a512ec
+_TOPICS = {"table_01": "RQ1", "table_02": "User study", "figures_10_11": "User study"}
+_TOPICS |= dict.fromkeys(["table_03", "table_04"], "RQ2") | dict.fromkeys(
+    ["figures_04_05", "figures_14"], "RQ3"
+)
+_TOPICS |= dict.fromkeys(["table_05", "table_06", "table_07", "figures_06_07"], "Clustering")
+_TOPICS |= dict.fromkeys(["table_12", "table_13", "table_14", "figures_13"], "One-hot")
+
+
 class Item(NamedTuple):
     "One table or figure of the paper."
 
@@ -21,10 +29,21 @@ class Item(NamedTuple):
     @property
     def files(self) -> list[str]:
         "What the notebook writes into a run's `figures` folder."
-        suffixes = ("md", "csv", "tex") if self.kind == "Table" else ("png", "pdf")
+        suffixes: tuple[str, ...] = ("md", "csv", "tex") if self.kind == "Table" else ("png", "pdf")
+        suffixes += ("jpg",) * self.page.endswith("figures_08_09.ipynb")
         return [f"{self.kind.lower()}_{self.number:02}.{suffix}" for suffix in suffixes]
 
-# %% ../../../nbs/api/paper/show/contents.ipynb #d23acfe2
+    @property
+    def published(self) -> list[str]:
+        "Those that `figures/` keeps. Photographs are kept as JPEG alone."
+        return [name for name in self.files if name.endswith(".jpg")] or self.files
+
+    @property
+    def topic(self) -> str | None:
+        "The group of claims that it is evidence for."
+        return _TOPICS.get(self.page.removeprefix("results/").removesuffix(".ipynb"))
+
+# %% ../../../nbs/api/paper/show/contents.ipynb #9843a6be
 _TABLES = (
     "Discovered-concept AUC",
     "The user study's counts, which are the paper's",
@@ -55,7 +74,7 @@ _FIGURES = (
     ("The study's question about an image", "results/figures_10_11"),
     ("Examples of one discovered digit", "02_sae_splitting"),
     ("One-hot embeddings: corrections", "results/figures_13"),
-    ("ImageNet: correcting provided concepts", "results/figures_14"),
+    ("ImageNet (ours: Tiny ImageNet): correcting provided concepts", "results/figures_14"),
 )
 
 

@@ -29,7 +29,7 @@ def accuracy_changes(records: Sequence[Record], kind: str) -> Array:
     longest = max(map(len, curves))
     return np.stack([np.pad(100 * (curve - curve[0]), (0, longest - len(curve)), "edge") for curve in curves])
 
-# %% ../../../nbs/api/paper/show/curves.ipynb #a9b5b19e
+# %% ../../../nbs/api/paper/show/curves.ipynb #3bf7172d
 _LOOKS = {
     Method.HICEM: ("blue", "-"),
     Method.FLAT: ("orange", "--"),
@@ -54,14 +54,15 @@ def _panel(axes: Axes, results: Results, dataset: str, kind: str, rows: Sequence
     drawn = {row: records for row, records in found.items() if records}
     if not drawn:
         reason = results.reason(dataset, rows[0])
-        reason = reason if len(reason) < 100 else "files are missing; the tables' notes name them"
+
         text = f"{dataset}\n" + _plain(textwrap.fill(f"not run: {reason}", 36))
         axes.text(0.5, 0.5, text, ha="center", va="center", color="0.4", size=8, transform=axes.transAxes)
         axes.set_axis_off()
         return
     coverage = max(records[0].setup.get("coverage", "") for records in drawn.values())
     caveat = " (our own render)" if coverage.startswith(OWN_RENDER) else " (partial copy)"
-    axes.set_title(_plain(dataset) + caveat * bool(coverage))
+    title = results.title(dataset)
+    axes.set_title(_plain(title) + caveat * bool(coverage and title == dataset))
     axes.axhline(0, color="0.85", linewidth=0.8)
     added = sorted({record.method for record in results.records if not is_known_row(record.method)})
     for row, records in drawn.items():
@@ -77,7 +78,7 @@ def _panel(axes: Axes, results: Results, dataset: str, kind: str, rows: Sequence
     axes.set(xlabel=f"{kind.capitalize()} concepts corrected", ylabel="Change in accuracy (points)")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=7))
 
-# %% ../../../nbs/api/paper/show/curves.ipynb #47fc8e6d
+# %% ../../../nbs/api/paper/show/curves.ipynb #5f9deb9e
 def _panels(datasets: Sequence[str], *kinds: str) -> list[tuple[str, str]]:
     return [(dataset, kind) for dataset in datasets for kind in kinds]
 
@@ -111,6 +112,7 @@ def curves_figure(results: Results, number: int, *, released: bool = False) -> F
     "The paper's figure `number` from our records: the mean over seeds, in a band of one standard deviation."
     results, recipe = (results.as_released(), "as released") if released else (results, "as written")
     panels, rows = _contents(results, number)
+    panels = [panel for panel in panels if results.ran(panel[0])] or panels[:1]
     n_columns = min(len(panels) + 1, 3)
     n_rows = len(panels) // n_columns + 1
     figure = new_figure(3.3 * n_columns, 2.7 * n_rows)

@@ -138,7 +138,7 @@ def corrections_by_seed(results: Results, dataset: str) -> Table:
     notes = absent + setup_notes(results, [dataset], [Method.HICEM])
     return Table(f"corrections_{dataset.lower()}", caption, cells, notes, numbers)
 
-# %% ../../../nbs/api/paper/show/diagnostics.ipynb #f5717dc3
+# %% ../../../nbs/api/paper/show/diagnostics.ipynb #f575462d
 def names_table(results: Results) -> Table:
     "ImageNet's discovered sub-concepts."
     records = results.of("ImageNet", Method.HICEM)
@@ -157,5 +157,5 @@ def names_table(results: Results) -> Table:
     cells = pd.DataFrame(
         rows, columns=["Sub-concept", "Names, best first", "Training examples", "Commonest classes"]
     )
-    caption = "The sub-concepts discovered in ImageNet (ours; not in the paper)"
+    caption = f"The sub-concepts discovered in {results.title('ImageNet')} (ours; not in the paper)"
     return Table("imagenet_sub_concepts", caption, cells, tuple(notes))

@@ -29,7 +29,7 @@ def merged(published: Results, new: Results) -> Results:
     ordered = sorted(records, key=lambda record: (record.dataset, record.method, record.seed))
     return Results(tuple(ordered), dict(sorted(reasons.items())))
 
-# %% ../../../nbs/api/paper/show/publish.ipynb #050d82f6
+# %% ../../../nbs/api/paper/show/publish.ipynb #81419b8e
 def publish(run_folder: Path, root: Path) -> None:
     "Merge a finished run into `root`/data/results, and redraw `root`/figures."
     new, target = load_results(run_folder), root / "data" / "results"
@@ -44,7 +44,9 @@ def publish(run_folder: Path, root: Path) -> None:
         save_table(headline_table(results), drawn)
         illustrations = [1, 2, 3, 12] if new.of("MNIST-ADD", Method.HICEM) else [1, 2, 3]
         copied = [path for n in illustrations for path in (run_folder / "figures").glob(f"figure_{n:02}.*")]
-        for path in [*drawn.iterdir(), *copied]:
+        # Photographs are published as JPEG alone, which is a tenth of the size.
+        files = [p for p in drawn.iterdir() if p.suffix == ".jpg" or not p.with_suffix(".jpg").exists()]
+        for path in [*files, *copied]:
             with atomic_path(root / "figures" / path.name) as destination:
                 shutil.copyfile(path, destination)
     save_results(target, results)

@@ -66,10 +66,13 @@ def new_figure(width: float, height: float, dpi: int = 110) -> Figure:
     "An empty figure, sized in inches, that lays itself out and shows itself in Jupyter at `dpi`."
     return _DisplayedFigure(figsize=(width, height), dpi=dpi, layout="constrained")
 
-# %% ../../../nbs/api/paper/show/style.ipynb #215e975c
+# %% ../../../nbs/api/paper/show/style.ipynb #28b76c9c
 @paper_style()
 def save_figure(figure: Figure, stem: Path) -> None:
-    "Write `stem`.png and `stem`.pdf, each atomically."
+    "Write `stem`.png and `stem`.pdf, each atomically. A figure of photographs also gets `stem`.jpg."
+    if hasattr(figure, "_repr_jpeg_"):
+        with atomic_path(Path(f"{stem}.jpg")) as jpeg:
+            figure.savefig(jpeg, format="jpeg", dpi=200, pil_kwargs={"quality": 85})
     with atomic_path(Path(f"{stem}.png")) as png, atomic_path(Path(f"{stem}.pdf")) as pdf:
         figure.savefig(png, format="png", dpi=200, metadata={"Software": None})
         figure.savefig(pdf, format="pdf", dpi=200, metadata={"CreationDate": None})

@@ -50,7 +50,7 @@ def bank_names_table(results: Results, most: int = 14) -> Table:
         tuple(notes or ["Not run: it needs an image-text model and the vocabulary."]),
     )
 
-# %% ../../../nbs/api/paper/show/workings.ipynb #06ba30b2
+# %% ../../../nbs/api/paper/show/workings.ipynb #f5e1033b
 def _mean_seconds(records: list[Record]) -> dict[str, float]:
     return {str(stage): mean for stage, mean in pd.DataFrame([r.seconds for r in records]).mean().items()}
 
@@ -59,7 +59,7 @@ def times_table(results: Results) -> Table:
     "The seconds that each stage of the two splitting methods took."
     methods = {"autoencoder": Method.HICEM, "clustering": Method.CLUSTERING}
     rows = [
-        {"Dataset": dataset, "Splitting": name} | seconds
+        {"Dataset": results.title(dataset), "Splitting": name} | seconds
         for dataset in results.datasets
         for name, method in methods.items()
         if (seconds := _mean_seconds(results.of(dataset, method)))
@@ -69,6 +69,6 @@ def times_table(results: Results) -> Table:
         lambda cell: cell if isinstance(cell, str) else "–" if pd.isna(cell) else f"{cell:,.0f}"
     )
     note = "Wall time, with whatever else the machine was doing. Encoding is paid once for all seeds."
-    notes = (note, *setup_notes(results, dict.fromkeys(numbers.Dataset), [*methods.values()]))
+    notes = (note, *setup_notes(results, results.datasets, [*methods.values()]))
     caption = "Seconds by stage for one seed, as written (ours; not in the paper)"
     return Table("times", caption, cells, notes, numbers)
