@@ -33,7 +33,7 @@ endef
 
 PROFILE ?= quick
 PYTHON ?= $(shell python3.11 -c '' 2>/dev/null && echo python3.11 || echo python3)
-TORCH ?= $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda || echo cpu)
+TORCH := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda || echo cpu)
 
 # Recipes read the options from the environment, so that spaces and quotes in them stay text.
 OPTIONS := PROFILE DATASETS SEEDS METHODS DEVICE DATA_DIR DOWNLOAD ALLOW_PARTIAL CUB_RULE SCHEDULER EXTENSIONS BENCH PYTHON TORCH
@@ -84,17 +84,19 @@ $(RUNNABLE): constraints.txt pyproject.toml
 	@$(BIN)/python $(IS_PYTHON_311) || { \
 	  echo "The pinned packages need Python 3.11, and .venv has another version. Delete .venv." >&2; exit 1; }
 	@echo "Installing the pinned packages into .venv. The first time takes minutes." >&2
-	@$(if $(filter cpu,$(TORCH)),$(PIP) --no-deps --retries 0 --index-url $(CPU_BUILDS) torch torchvision 2>/dev/null || \
+	@$(if $(filter cpu,$(TORCH)),[ ! -e $(UNFINISHED) ] || $(PIP) --no-deps --retries 0 --index-url $(CPU_BUILDS) torch torchvision 2>/dev/null || \
 	  echo "No CPU build of PyTorch could be had from $(CPU_BUILDS). Taking the usual one." >&2)
 	@$(PIP) --editable '.[reproduce]'
 	@rm -f $(UNFINISHED) && touch $@
 
+# If pip fails without being killed, what was there before is still sound.
 $(INSTALLED): $(RUNNABLE)
 	@echo "Adding the tools for tests and docs, and Blender." >&2
 	@touch $(UNFINISHED) && rm $(RUNNABLE)
-	@$(PIP) --editable '.[dev]'
+	@$(PIP) --editable '.[dev]' || { [ $$? -gt 128 ] || mv $(UNFINISHED) $(RUNNABLE); exit 1; }
 	@$(PIP) bpy || echo "Blender did not install here. Everything but rendering kitchens works without it." >&2
-	@rm $(UNFINISHED) && touch $(RUNNABLE) $@
+	@mv $(UNFINISHED) $(RUNNABLE)
+	@touch $@
 
 reproduce: $(if $(SCHEDULER),$(INSTALLED),$(RUNNABLE))
 	@mkdir -p "runs/$$PROFILE"

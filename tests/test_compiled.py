@@ -68,7 +68,7 @@ FIT = """
 import numpy as np
 from hicem import HiCEMClassifier
 
-X = np.random.default_rng(0).normal(size=(200, 4))
+X = np.random.default_rng(0).normal(size=(1200, 4))
 model = HiCEMClassifier(max_epochs=20, random_state=0).fit(X, X[:, 0] > 0, concepts=X[:, :2] > 0)
 model.save("model")
 print(model.score(X, X[:, 0] > 0))
@@ -81,7 +81,7 @@ import sys
 import numpy as np, torch
 from hicem import Concept, HiCEM, Hierarchy, load
 
-X = np.random.default_rng(0).normal(size=(200, 4))
+X = np.random.default_rng(0).normal(size=(1200, 4))
 model = load("model")
 model.predict_concepts(X), model.explain(X[0])
 model.predict(X, interventions={model.hierarchy_.paths[0]: True})

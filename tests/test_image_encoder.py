@@ -18,6 +18,7 @@ from torch import nn
 from hicem import ImageEncoder
 from hicem.backbones.base import Backbone, Preprocessing
 from hicem.backbones.features import cached_features
+from hicem.backbones.registry import as_recorded, describe_backbone
 from hicem.datasets.photos import file_images
 from hicem.datasets.pictures import as_images
 from hicem.support.downloads import cache_root, data_folder
@@ -162,3 +163,16 @@ def test_a_large_jpeg_is_decoded_small_and_upright_and_cached_apart(backbone, tm
     assert [image.size for image in reduced] == [(12, 16), (96, 128)]
     assert [reduced.digest(row) == whole.digest(row) for row in (0, 1)] == [False, True]
     np.testing.assert_allclose(*ImageEncoder(backbone, cache=False).transform(paths), atol=0.02)
+
+
+def test_a_model_of_the_first_release_keeps_its_exact_features(backbone, tmp_path):
+    Image.fromarray(SYNTHETIC_PIXELS[:256].reshape(64, 64, 3)).save(path := tmp_path / "large.jpg")
+
+    def features(backbone, picture=path, **options):
+        return ImageEncoder(backbone, cache=False, **options).transform([picture]).tolist()
+
+    today, whole = describe_backbone("flat", backbone), features(backbone, Image.open(path))
+    released = {key: today[key] for key in ("name", "title", "identity", "response")}
+    assert features(as_recorded(released, backbone)) == features(backbone, exact=True) == whole
+    assert features(as_recorded(today, backbone)) == features(backbone) != whole
+    assert not as_recorded(released, replace(backbone, tolerates_bfloat16=True)).tolerates_bfloat16

@@ -294,6 +294,14 @@ def test_the_library_and_its_commands_import_nothing_of_the_paper_the_study_or_d
     assert "torch" in loaded and not (late | {"transformers"}) & set(loaded)
 
 
+def test_failing_to_add_the_tools_leaves_the_environment_for_reproducing(make, tmp_path):
+    script = 'case "$*" in\n  *venv*) mkdir .venv/bin && cp "$0" .venv/bin/python;;\n  *dev]) exit 1;;\nesac'
+    write_script(tmp_path / "synthetic-python", script)
+    assert make("install", "PYTHON=./synthetic-python").returncode != 0
+    result = make("reproduce", "PYTHON=no-such-python")
+    assert result.returncode == 0 and "Installing" not in result.stderr
+
+
 def test_the_install_succeeds_where_blender_does_not_exist(make, tmp_path):
     script = 'case "$*" in\n  *venv*) mkdir .venv/bin && cp "$0" .venv/bin/python;;\n  *bpy) exit 1;;\nesac'
     write_script(tmp_path / "synthetic-python", script)

@@ -13,10 +13,10 @@ from ..backbones.base import Backbone
 from ..backbones.encoder import ImageEncoder
 from ..support.storage import Array
 
-# %% ../../nbs/released/encoding.ipynb #1d3d4f9e
+# %% ../../nbs/released/encoding.ipynb #c25b377e
 def encode_images(
     paths: Sequence[Path], backbone: Backbone, cache_folder: Path | None = None, device: str = "auto"
 ) -> Array:
     "The (images, features) matrix."
     cache = cache_folder / "features" if cache_folder else True
-    return ImageEncoder(backbone, cache=cache, device=device).transform(paths)
+    return ImageEncoder(backbone, cache=cache, device=device, exact=True).transform(paths)

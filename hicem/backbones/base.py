@@ -46,7 +46,7 @@ class Preprocessing:
         scaled = pixels / 255
         return ((scaled - scaled.new_tensor(self.mean)) / scaled.new_tensor(self.std)).permute(0, 3, 1, 2)
 
-# %% ../../nbs/api/backbones/base.ipynb #444de816
+# %% ../../nbs/api/backbones/base.ipynb #5fc4b90b
 @dataclass(frozen=True)
 class Backbone:
     "A frozen image encoder."
@@ -57,7 +57,12 @@ class Backbone:
     build: Callable[[], nn.Module] = field(repr=False)  # maps (images, 3, crop, crop) to (images, features)
     architecture: str = field(default="", kw_only=True)  # how the weights are used; by default the name says
     tolerates_bfloat16: bool = field(default=False, kw_only=True)
+    reduces_jpegs: bool = field(default=True, kw_only=True)  # by decoding large ones at a fraction
     levels: Levels | None = field(default=None, kw_only=True)  # black and white in deep images
+
+    def exact(self) -> Self:
+        "A copy that takes no short cut on a CPU: it computes in float32, and decodes every JPEG whole."
+        return replace(self, tolerates_bfloat16=False, reduces_jpegs=False)
 
     @property
     def identity(self) -> str:

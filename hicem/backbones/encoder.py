@@ -36,7 +36,7 @@ def _checked(levels: Any) -> Levels | None:
             return float(black), float(white)
     raise ValueError(f"levels must be None, 'auto' or a rising pair such as (0, 4095), not {levels!r}.")
 
-# %% ../../nbs/api/backbones/encoder.ipynb #cc520213
+# %% ../../nbs/api/backbones/encoder.ipynb #96d10bdd
 class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Turns images into the features of a frozen backbone.
 
@@ -54,9 +54,10 @@ class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         levels: Levels
         | str
         | None = None,  # (black, white) in deep images, or "auto" to measure them in `fit`
+        exact: bool = False,  # float32 on any CPU, and large JPEGs decoded whole
     ) -> None:
         self.backbone, self.models, self.cache, self.device = backbone, models, cache, device
-        self.whole, self.levels = whole, levels
+        self.whole, self.levels, self.exact = whole, levels, exact
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
         "Find the backbone, which becomes `backbone_`."
@@ -69,7 +70,7 @@ class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             self.levels_ = _checked(self.levels)
         given, models = self.backbone, Path(self.models).expanduser() if self.models else None
         found = given if isinstance(given, Backbone) else named_backbone(given, models)
-        self.backbone_ = found.viewing(self.whole, self.levels_)
+        self.backbone_ = (found.exact() if self.exact else found).viewing(self.whole, self.levels_)
         return self
 
     @sharing_the_machine()
@@ -79,9 +80,8 @@ class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         folder = self.cache_folder()
         if isinstance(X, Images) and X.identity and folder:
             return cached_features(X, backbone, folder, device=device, label="encoding images")
-        images = (
-            X if isinstance(X, Images) else as_images(X, backbone.levels, 2 * backbone.preprocessing.resize)
-        )
+        least = 2 * backbone.preprocessing.resize if backbone.reduces_jpegs else None
+        images = X if isinstance(X, Images) else as_images(X, backbone.levels, least)
         return features_by_image(images, backbone, folder, device)
 
     def cache_folder(self) -> Path | None:

@@ -79,7 +79,7 @@ def register_backbone(
     steps = Preprocessing(preprocessing, preprocessing) if isinstance(preprocessing, int) else preprocessing
     BACKBONES[name] = partial(_registered, name, build, steps)
 
-# %% ../../nbs/api/backbones/registry.ipynb #f793e1a8
+# %% ../../nbs/api/backbones/registry.ipynb #0a84bd5b
 def _response(backbone: Backbone) -> Array:
     y, x, channel = np.indices((96, 128, 3))
     pattern = Image.fromarray(((x * (channel + 1) + y * y // 16) % 256).astype(np.uint8))
@@ -88,18 +88,26 @@ def _response(backbone: Backbone) -> Array:
     return features
 
 
-def describe_backbone(name: str, backbone: Backbone) -> dict[str, Any]:
+def describe_backbone(name: str, backbone: Backbone, device: str = "auto") -> dict[str, Any]:
     "The JSON record from which `restore_backbone` rebuilds it."
     response = _response(backbone).astype(float).round(6).tolist()
     steps = backbone.preprocessing
     view = {"whole": steps.stretch and steps.resize == steps.crop, "levels": list(backbone.levels or ())}
     record = {"name": name, "title": backbone.name, "identity": backbone.identity, "response": response}
+    view |= {
+        "precision": backbone.precision_name(pick_device(device)),
+        "reduces_jpegs": backbone.reduces_jpegs,
+    }
     return record | {key: value for key, value in view.items() if value}
 
 
 def as_recorded(record: Mapping[str, Any], backbone: Backbone) -> Backbone:
-    "`backbone`, viewing pictures as the one in `record` did."
-    own = backbone.viewing(levels=record.get("levels"))
+    "`backbone`, viewing pictures as the one in `record` did, and taking only the short cuts that it took."
+    if not record:
+        return backbone
+    halves = backbone.tolerates_bfloat16 and record.get("precision", "float32") != "float32"
+    own = replace(backbone, tolerates_bfloat16=halves, reduces_jpegs=record.get("reduces_jpegs", False))
+    own = own.viewing(levels=record.get("levels"))
     return own if own.identity == record.get("identity") else own.viewing(record.get("whole", False))
 
 # %% ../../nbs/api/backbones/registry.ipynb #261d1ab9

@@ -80,7 +80,7 @@ def _reading(examples: Labelled) -> list[str]:
     }
     return [*examples.notes, *(f"{name + ':':<10}{text}" for name, text in parts.items() if text)]
 
-# %% ../../nbs/api/cli/fit.ipynb #9ae0e95c
+# %% ../../nbs/api/cli/fit.ipynb #6b3bb235
 def _view(images: Sequence[Path], given: dict[str, Any]) -> dict[str, Any]:
     levels = given["levels"] or levels_of(images)
     if levels:
@@ -105,7 +105,7 @@ def _features(examples: Labelled, given: dict[str, Any]) -> tuple[Array, dict[st
     name = given["backbone"] or ("siglip" if examples.concepts.empty else "dinov2-small")
     encoder = ImageEncoder(name, cache=given["cache"], **places, **_view(examples.images or [], given)).fit()
     show_notes([f"Encoding {len(examples.rows):,} images with {encoder.backbone_.name}."])
-    return encoder.transform(examples.images), describe_backbone(name, encoder.backbone_)
+    return encoder.transform(examples.images), describe_backbone(name, encoder.backbone_, given["device"])
 
 # %% ../../nbs/api/cli/fit.ipynb #3d310df8
 _SETTINGS = ("depth", "sides", "method", "max_children", "n_children", "max_epochs")

@@ -159,7 +159,7 @@ def _check_views(views: Sequence[Array], members: Array) -> None:
                 "or retrain the model that it came from."
             )
 
-# %% ../../nbs/03_cluster_splitting.ipynb #84ff3ac3
+# %% ../../nbs/03_cluster_splitting.ipynb #586d5ec4
 def cluster_side(
     views: Sequence[Array],  # each (training examples, width): one concept's mixed embeddings in one CEM
     members: Array,  # (training examples,): True where every CEM puts the example on the side to split
@@ -168,9 +168,9 @@ def cluster_side(
     iterations: int = 1000,
     seed: int = 0,
     device: str = "auto",
-    patience: int | None = 10,  # counts past the best after which the search stops; None for the paper's
+    patience: int | None = None,  # counts past the best after which the search stops, such as 10
 ) -> Candidates:
-    "Cluster one side's embeddings, and make a candidate of each cluster. The other defaults are the paper's."
+    "Cluster one side's embeddings, and make a candidate of each cluster. The defaults are the paper's."
     check_scalar(max_clusters, "max_clusters", Integral, min_val=2)
     check_scalar(iterations, "iterations", Integral, min_val=1)
     check_scalar(seed, "seed", Integral, min_val=0)

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['Member', 'openmp_parallel', 'sharing_the_machine']
 
-# %% ../../nbs/api/support/threads.ipynb #733b3fdb
+# %% ../../nbs/api/support/threads.ipynb #ce5d6df4
 import ctypes
 import os
+import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from threading import Event, Lock, Thread
 from typing import Any
 
 import torch
@@ -31,23 +32,38 @@ def openmp_parallel() -> Any:
         return parallel
     return None
 
-# %% ../../nbs/api/support/threads.ipynb #89590977
+# %% ../../nbs/api/support/threads.ipynb #2739c31a
 @contextmanager
 def _brief_spinning() -> Iterator[None]:
-    with ThreadPoolExecutor(1) as keeper:  # a team lives as long as the thread that started it
-        if torch.get_num_threads() > 1 and (parallel := openmp_parallel()):
-            keeper.submit(parallel, Member(lambda _: None), None, (os.cpu_count() or 1) + 1, 0).result()
+    if torch.get_num_threads() == 1 or not (parallel := openmp_parallel()) or sys.platform != "linux":
         yield
+        return
 
-# %% ../../nbs/api/support/threads.ipynb #79d00f8b
+    def keep_a_team() -> None:  # it lives as long as the thread that started it
+        parallel(Member(lambda _: None), None, len(os.sched_getaffinity(0)) + 1, 0)
+        finished.wait()
+
+    finished = Event()
+    Thread(target=keep_a_team, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()
+
+# %% ../../nbs/api/support/threads.ipynb #b426a555
+_inside = Lock()
+
+
 @contextmanager
 def sharing_the_machine() -> Iterator[None]:
     "A block, or a decorator, for long work. The thread counts are restored afterwards."
     before = torch.get_num_threads()
-    with ThreadpoolController().limit(limits=1):
+    with ExitStack() as undo:
+        undo.callback(torch.set_num_threads, before)
+        if first := _inside.acquire(blocking=False):  # these two are the whole process's
+            undo.callback(_inside.release)
+            undo.enter_context(ThreadpoolController().limit(limits=1))
         torch.set_num_threads(min(before, cpu_count()))
-        try:
-            with _brief_spinning():
-                yield
-        finally:
-            torch.set_num_threads(before)
+        if first:
+            undo.enter_context(_brief_spinning())
+        yield

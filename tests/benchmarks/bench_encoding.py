@@ -23,7 +23,11 @@ import os, sys, tempfile, time, numpy as np, torch
 from pathlib import Path
 if "ONEDNN_MAX_CPU_ISA" in os.environ:
     torch.cpu._is_avx512_bf16_supported = lambda: False
+import hicem
 from hicem.inputs.encoding import encode_images, named_backbone
+if hasattr(hicem, "ImageEncoder"):  # the released function keeps the released arithmetic
+    def encode_images(paths, backbone, cache, device):
+        return hicem.ImageEncoder(backbone, cache=cache, device=device).transform(paths)
 backbone = named_backbone("dinov2-small")
 def timed(paths):
     with tempfile.TemporaryDirectory() as cache:

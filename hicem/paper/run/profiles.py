@@ -47,7 +47,7 @@ def skipping(experiment: Experiment, methods: Iterable[str], reason: str) -> Exp
     "`experiment` without `methods`. A reason given earlier stands."
     return replace(experiment, skipped={**dict.fromkeys(methods, reason), **experiment.skipped})
 
-# %% ../../../nbs/api/paper/run/profiles.ipynb #bca1301b
+# %% ../../../nbs/api/paper/run/profiles.ipynb #8b0f031c
 _PAPER_BACKBONES = {
     "main": by_name("clip"),
     "second": by_name("dinov2-giant"),  # clustering's other view
@@ -72,10 +72,7 @@ _ONE_SIDED: dict[str, str] = dict.fromkeys(
     [Method.POSITIVE_SIDES, Method.MLP_POSITIVE], "the bank has positive sides only"
 )
 
-_EVERY_COUNT = {"patience": None}
-_paper = partial(
-    Experiment, backbones=_PAPER_BACKBONES, skipped=_NO_ONE_HOT | _ONE_SIDED, clustering=_EVERY_COUNT
-)
+_paper = partial(Experiment, backbones=_PAPER_BACKBONES, skipped=_NO_ONE_HOT | _ONE_SIDED)
 
 _MNIST_ADD = _paper(
     "MNIST-ADD", partial(_official_mnist_add, Sizes()), skipped={Method.LF_CBM: _FAILED}, training=_WEIGHTED
@@ -86,7 +83,7 @@ _AWA2 = _paper(
     "AwA2",
     lambda s: awa2(s.folder / "awa2", **_permissions(s)),
     skipped=_NO_ONE_HOT | _ONE_SIDED | _UNWEIGHTED,
-    clustering=_EVERY_COUNT | {"max_clusters": 13},
+    clustering={"max_clusters": 13},
 )
 _KITCHENS = _paper(
     "PseudoKitchens",

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['run_side_by_side']
 
-# %% ../../../nbs/api/paper/run/side_by_side.ipynb #4fa4c24e
+# %% ../../../nbs/api/paper/run/side_by_side.ipynb #6ce248f3
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, wait
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ def _do(task: str) -> object:
     with watching(lambda *_: None):  # there is one display, and it is the parent's
         return _tasks[task]()
 
-# %% ../../../nbs/api/paper/run/side_by_side.ipynb #0553ef05
+# %% ../../../nbs/api/paper/run/side_by_side.ipynb #043e7be7
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
 
@@ -63,6 +64,8 @@ def run_side_by_side(request: Request, jobs: Sequence[Job], workers: int) -> Ite
     for job in sorted(jobs, key=lambda job: request.profile.seeds.index(job.seed)):
         chains[job.seed, job.workspace.dataset.name].append(job.key)
     pieces = [[path] for path in _encodings(jobs) if not Path(path).exists()]
+    workers = min(workers, max(len(chains), len(pieces)))
+    request = replace(request, sources=replace(request.sources, download_data=False, download_weights=False))
     # The timeout ends the workers of a run that was killed.
     pool = ProcessPoolExecutor(
         workers, timeout=120, initializer=_prepare, initargs=[request], env=_ONE_THREAD
