@@ -210,6 +210,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                              'hicem.backbones.checkpoints.find_checkpoint': ( 'api/backbones/checkpoints.html#find_checkpoint',
                                                                                               'hicem/backbones/checkpoints.py'),
                                              'hicem.backbones.checkpoints.load_pretrained': ( 'api/backbones/checkpoints.html#load_pretrained',
+                                                                                              'hicem/backbones/checkpoints.py'),
+                                             'hicem.backbones.checkpoints.loading_quietly': ( 'api/backbones/checkpoints.html#loading_quietly',
                                                                                               'hicem/backbones/checkpoints.py')},
             'hicem.backbones.clip': { 'hicem.backbones.clip.ClipBackbone': ( 'api/backbones/clip.html#clipbackbone',
                                                                              'hicem/backbones/clip.py'),

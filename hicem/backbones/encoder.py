@@ -36,7 +36,7 @@ def _checked(levels: Any) -> Levels | None:
             return float(black), float(white)
     raise ValueError(f"levels must be None, 'auto' or a rising pair such as (0, 4095), not {levels!r}.")
 
-# %% ../../nbs/api/backbones/encoder.ipynb #96d10bdd
+# %% ../../nbs/api/backbones/encoder.ipynb #f456af44
 class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Turns images into the features of a frozen backbone.
 
@@ -79,7 +79,7 @@ class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         backbone, device = vars(self).get("backbone_") or self.fit().backbone_, pick_device(self.device)
         folder = self.cache_folder()
         if isinstance(X, Images) and X.identity and folder:
-            return cached_features(X, backbone, folder, device=device, label="encoding images")
+            return cached_features(X, backbone, folder, device=device, label="Encoding images")
         least = 2 * backbone.preprocessing.resize if backbone.reduces_jpegs else None
         images = X if isinstance(X, Images) else as_images(X, backbone.levels, least)
         return features_by_image(images, backbone, folder, device)

@@ -79,13 +79,13 @@ class _Encoding:
             self._keep(path, features)
         return {"features": np.stack([found[path] for path in paths])}
 
-# %% ../../nbs/api/backbones/features.ipynb #836a6a11
+# %% ../../nbs/api/backbones/features.ipynb #26aaa7ac
 def features_by_image(images: Images, backbone: Backbone, folder: Path | None, device: torch.device) -> Array:
     "The (images, features) matrix, through the cache in `folder` if there is one."
     if not len(images):
         raise ValueError("There are no images to encode.")
     encode, step = _Encoding(images, backbone, folder, device), 2 * _BATCH_SIZE
-    starts = progress(range(0, len(images), step), "encoding images", unit="batch")
+    starts = progress(range(0, len(images), step), "Encoding images", unit="batch")
     return np.concatenate([encode(range(len(images))[start:][:step])["features"] for start in starts])
 
 # %% ../../nbs/api/backbones/features.ipynb #ba658f56

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SENTENCE_MODEL', 'listed_texts', 'TextEncoder']
 
-# %% ../../nbs/api/backbones/text_encoder.ipynb #447a9f32
+# %% ../../nbs/api/backbones/text_encoder.ipynb #c93dd181
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from .checkpoints import loading_quietly
 from ..support.downloads import MissingData
 from ..support.progress import progress
 from ..support.runtime import pick_device
@@ -33,7 +34,7 @@ def listed_texts(texts: Any) -> list[str]:
         raise ValueError("There are no texts to encode.")
     return items
 
-# %% ../../nbs/api/backbones/text_encoder.ipynb #fe7ed257
+# %% ../../nbs/api/backbones/text_encoder.ipynb #3c6736de
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -59,7 +60,10 @@ class TextEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         local, device = Path(self.models or "").expanduser() / self.model, str(pick_device(self.device))
         place = str(local if local.is_dir() else self.model)
         try:
-            self.network_ = SentenceTransformer(place, device=device, model_kwargs={"use_safetensors": True})
+            with loading_quietly():
+                self.network_ = SentenceTransformer(
+                    place, device=device, model_kwargs={"use_safetensors": True}
+                )
         except Exception as error:  # the hub's client raises many unrelated types
             raise MissingData(
                 f"Could not load the text model {self.model} ({type(error).__name__}). Check its name and "

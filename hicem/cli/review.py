@@ -86,7 +86,7 @@ def _accuracy(model: HiCEMClassifier) -> list[str]:
 def _number(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e12 else f"{value:.4g}"
 
-# %% ../../nbs/api/cli/review.ipynb #67dbd151
+# %% ../../nbs/api/cli/review.ipynb #29e2199b
 def review_page(
     model: HiCEMClassifier,
     title: str,
@@ -101,10 +101,10 @@ def review_page(
     thumbnails, lit = {row: data_address(jpeg) for row, jpeg in carried.items()}, {}
     if images:
         shown = {row for view in leaves for rows in view["groups"].values() for row in rows}
-        for row in progress(shown, "thumbnails", unit="image"):
+        for row in progress(shown, "Making thumbnails", unit="image"):
             thumbnails[row] = data_address(small_jpeg(open_image(images[row], levels), 256))
     if images and backbone and features is not None:
-        for view in progress(leaves, "regions", unit="concept"):
+        for view in progress(leaves, "Finding regions", unit="concept"):
             rows = view["groups"].get("Strongest", [])[:3]
             lit[view["column"]] = [
                 _lit(model, backbone, images[r], features[r], view["column"]) for r in rows

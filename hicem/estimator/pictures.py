@@ -26,7 +26,7 @@ from ..support.image_levels import Levels
 from ..support.progress import progress
 from ..support.storage import Array
 
-# %% ../../nbs/api/estimator/pictures.ipynb #945b9e04
+# %% ../../nbs/api/estimator/pictures.ipynb #52c27425
 def shown_rows(members: Sequence[int], count: int = 6) -> tuple[list[int], list[int]]:
     "The strongest of a concept's rows, which come first, and as many others down to the weakest."
     rest = members[count:]
@@ -44,7 +44,9 @@ def with_pictures(state: State, pictures: Any, levels: Levels | None) -> State:
     leaves = [path for column, path in enumerate(hierarchy.paths) if not hierarchy.below(column)]
     members = (strongest_rows(state.tree, path)["row"].tolist() for path in leaves)
     rows = sorted({row for own in members for part in shown_rows(own) for row in part})
-    return replace(state, pictures={r: small_jpeg(images[r], 192) for r in progress(rows, "thumbnails")})
+    return replace(
+        state, pictures={r: small_jpeg(images[r], 192) for r in progress(rows, "Making thumbnails")}
+    )
 
 # %% ../../nbs/api/estimator/pictures.ipynb #7f97faba
 def regions(
