@@ -1,7 +1,7 @@
 """Install the last commit as a user would, outside the checkout, and use it.
 
 One fresh environment takes a built wheel and a git URL in turn, on NumPy 1.26 and on NumPy 2. That needs a
-package index, ResNet-18 and about 7 GB of temporary space, so it runs on request: make packaging
+package index, ResNet-18, SigLIP and about 7 GB of temporary space, so it runs on request: make packaging
 """
 
 import csv
@@ -12,6 +12,8 @@ import sys
 import tempfile
 import venv
 from pathlib import Path
+from urllib.parse import urljoin
+from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
 from PIL import Image
@@ -47,11 +49,14 @@ def readme_example(root: Path) -> str:
     return block[1].replace('"data/', f'"{root.as_posix()}/data/')
 
 
+def outside_the_checkout() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+
 def run(folder: Path, *words: object) -> str:
     "What a command prints when run in `folder`. If it fails, so does this script."
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     command = [*map(str, words)]
-    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=folder, env=outside_the_checkout(), capture_output=True, text=True)
     if result.returncode:
         sys.exit(f"{result.stdout}{result.stderr}\nFailed: {' '.join(command)}")
     return result.stdout
@@ -72,6 +77,25 @@ def write_synthetic_tables(folder: Path) -> list[str]:
     return kinds
 
 
+def fit_and_serve(hicem: Path, folder: Path) -> None:
+    "Fit a folder of pictures, then fetch the workbench's page and every file that the page names."
+    pantry = ROOT / "data" / "pantry"
+    run(folder, hicem, "fit", pantry, "--out", "pantry", "--backbone", "resnet18", "--no-names")
+    labels = list(csv.DictReader((folder / "pantry/labels.csv").read_text("utf-8-sig").splitlines()))
+    if len(labels) != len(list(pantry.glob("*/*.jpg"))):
+        sys.exit(f"labels.csv has {len(labels)} rows, and not one for each picture.")
+    command, fetch = [hicem, "workbench", "pantry", "--port", "0"], build_opener(ProxyHandler({})).open
+    with subprocess.Popen(command, cwd=folder, env=outside_the_checkout(), stdout=subprocess.PIPE) as server:
+        try:
+            address = re.findall(r"http://\S+", server.stdout.readline().decode())[0]
+            files = re.findall(r'(?:src|href)="([^"#:]+\.(?:js|css))"', fetch(address).read().decode())
+            if not files or not all(fetch(urljoin(address, name)).read() for name in files):
+                sys.exit(f"The workbench's page lacks its scripts and styles: {files}")
+        finally:
+            server.terminate()
+    print(f"  hicem fit labelled {len(labels)} pictures, and the workbench was served.", flush=True)
+
+
 def use(programs: Path, folder: Path, example: str, numpy_version: str) -> None:
     "Run the example and the commands of the environment whose executables are in `programs`."
     python, hicem = programs / "python", programs / "hicem"
@@ -89,6 +113,7 @@ def use(programs: Path, folder: Path, example: str, numpy_version: str) -> None:
             sys.exit(f"The model fitted to {table} has an accuracy of only {accuracy:.2f}.")
         run(folder, hicem, "review", name, "--out", f"{name}.html")
         print(f"  hicem fit, predict and review ran on {table}, with accuracy {accuracy:.2f}.", flush=True)
+    fit_and_serve(hicem, folder)
 
 
 def check_installs(scratch: Path) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pandas as pd
 import pytest
 
 from hicem.paper.names import Method, project_root
@@ -66,3 +67,21 @@ def test_the_readme_repeats_the_published_figures():
             expected.append(f"{results.summary(dataset, Method.HICEM, metric).mean:.3f}")
             expected += [f"{theirs[dataset, metric]:.2f}"] if (dataset, metric) in theirs else []
         assert cells.replace("|", "").split() == expected
+
+
+def shown_tally(notebook):
+    "The rows of the tally, as the page's stored output has them."
+    cells = json.loads((NBS / notebook).read_text("utf-8"))["cells"]
+    (cell,) = [cell for cell in cells if "tally_table(results)" in "".join(cell["source"])]
+    (output,) = cell["outputs"]
+    rows = re.findall(r"(As \w+)\D+(\d+)\D+(\d+)\D+(\d+)", "".join(output["data"]["text/markdown"]))
+    return {recipe: [*map(int, counts)] for recipe, *counts in rows}
+
+
+def test_the_home_page_tallies_the_verdicts():
+    verdicts = pd.read_csv(ROOT / "figures" / "verdicts.csv").query("Topic != 'Chance'")
+    counted = {
+        recipe: [(verdicts[column] == kind).sum() for kind in ("holds", "does not hold", "not tested here")]
+        for recipe, column in {"As written": "Verdict", "As released": "Verdict as released"}.items()
+    }
+    assert shown_tally("index.ipynb") == shown_tally("results/verdicts.ipynb") == counted

@@ -72,7 +72,13 @@ _ONE_SIDED: dict[str, str] = dict.fromkeys(
     [Method.POSITIVE_SIDES, Method.MLP_POSITIVE], "the bank has positive sides only"
 )
 
-_paper = partial(Experiment, backbones=_PAPER_BACKBONES, skipped=_NO_ONE_HOT | _ONE_SIDED)
+
+def _paper(dataset: str, load: Callable[[Sources], Dataset], **settings: Any) -> Experiment:
+    experiment = Experiment(
+        dataset, load, _PAPER_BACKBONES, **{"skipped": _NO_ONE_HOT | _ONE_SIDED} | settings
+    )
+    return skipping(experiment, [Method.TEXT_CEM], "the CEM above has that backbone")
+
 
 _MNIST_ADD = _paper(
     "MNIST-ADD", partial(_official_mnist_add, Sizes()), skipped={Method.LF_CBM: _FAILED}, training=_WEIGHTED
@@ -104,7 +110,7 @@ _IMAGENET = _paper(
 _PAPER = Profile("paper", (_MNIST_ADD, _SHAPES, _CUB, _AWA2, _KITCHENS, _IMAGENET))
 
 # %% ../../../nbs/api/paper/run/profiles.ipynb #610360be
-NEED_CLIP = (Method.LF_CBM, Method.PCBM, Method.PCBM_H)  # or another image-text model
+NEED_CLIP = (Method.LF_CBM, Method.PCBM, Method.PCBM_H, Method.TEXT_CEM)  # or another image-text model
 SIGLIP_CUTOFFS = (0.11, 0.05, -1.0)
 _SIGLIP = {"main": by_name("siglip"), "teacher": by_name("siglip"), "second": by_name("dinov2-small-112")}
 _CUT = Sizes(validation=1000, test=2000)
@@ -122,6 +128,13 @@ def _on_a_cpu(experiment: Experiment, **changes: Any) -> Experiment:
     return replace(smaller, **changes)
 
 
+def _on_resnet(experiment: Experiment) -> Experiment:
+    "With SigLIP for the text baselines and the names only."
+    backbones = _SIGLIP | {"main": by_name("resnet18-fine-grid"), "text": by_name("siglip")}
+    skipped = {method: why for method, why in experiment.skipped.items() if method != Method.TEXT_CEM}
+    return replace(experiment, backbones=backbones, skipped=skipped)
+
+
 def _stored(sizes: Sizes) -> dict[str, Any]:
     "The changes that put the stored kitchens in place of a folder of images."
     views = {"main": lambda s: stored_view("main", sizes), "second": lambda s: stored_view("second", sizes)}
@@ -136,7 +149,7 @@ def _stored_with_text(sources: Sources) -> StoredFeatures:
 _STORED = _stored(STORED_SIZES)
 _FEWER = "validation and test sets cut to 1,000 and 2,000"
 _FULL = (
-    _on_a_cpu(_MNIST_ADD, load=partial(_official_mnist_add, _CUT), departures=_FEWER),
+    _on_resnet(_on_a_cpu(_MNIST_ADD, load=partial(_official_mnist_add, _CUT), departures=_FEWER)),
     _on_a_cpu(_SHAPES, load=lambda s: shapes(_CUT), departures=_FEWER),
     _on_a_cpu(_CUB),
     _on_a_cpu(_AWA2),
