@@ -150,7 +150,7 @@ _STORED = _stored(STORED_SIZES)
 _FEWER = "validation and test sets cut to 1,000 and 2,000"
 _FULL = (
     _on_resnet(_on_a_cpu(_MNIST_ADD, load=partial(_official_mnist_add, _CUT), departures=_FEWER)),
-    _on_a_cpu(_SHAPES, load=lambda s: shapes(_CUT), departures=_FEWER),
+    _on_resnet(_on_a_cpu(_SHAPES, load=lambda s: shapes(_CUT), departures=_FEWER)),
     _on_a_cpu(_CUB),
     _on_a_cpu(_AWA2),
     _on_a_cpu(_KITCHENS, load=_STORED["load"], backbones=_STORED["backbones"] | {"text": _stored_with_text}),
