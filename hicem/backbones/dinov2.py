@@ -8,6 +8,7 @@ __all__ = ['dinov2']
 # %% ../../nbs/api/backbones/dinov2.ipynb #4f8f86ee
 from pathlib import Path
 
+import torch
 from torch import Tensor, nn
 
 from .base import Backbone, Preprocessing
@@ -22,8 +23,9 @@ class _ClassToken(nn.Module):
         self.network = load_pretrained(Dinov2Model, checkpoint)
 
     def forward(self, images: Tensor) -> Tensor:
-        features: Tensor = self.network(pixel_values=images).pooler_output
-        return features
+        fitting = max(1, 1024 * _PATCH**2 // images.shape[-1] ** 2)  # these patches' states fit a CPU's cache
+        parts = images.split(fitting) if images.is_cpu else [images]
+        return torch.cat([self.network(pixel_values=part).pooler_output for part in parts])
 
 # %% ../../nbs/api/backbones/dinov2.ipynb #ab603496
 _PATCH = 14
