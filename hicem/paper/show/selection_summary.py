@@ -28,7 +28,8 @@ def _row(record: dict[str, Any]) -> list[str]:
     accuracy = pd.DataFrame(trial["accuracy"] for trial in trials)
     k_means = f1[f1.filter(like="k-means").mean().idxmax()]
     columns = [f1["selection"], k_means, accuracy["CEM"], accuracy["HiCEM"], accuracy["corrected"]]
-    return [record["case"], *(plus_minus(column.mean(), column.std(), 3) for column in columns)]
+    title = record["case"].replace("ImageNet", "Tiny ImageNet")
+    return [title, *(plus_minus(column.mean(), column.std(), 3) for column in columns)]
 
 
 def selection_table() -> Table:
@@ -37,7 +38,7 @@ def selection_table() -> Table:
     columns = ["Dataset", "F1, ours", "F1, k-means", "CEM accuracy", "HiCEM accuracy", "Corrected"]
     notes = (
         "F1 pairs found and true children one to one. The k-means is the better of two, by silhouette.",
-        "On ImageNet the task is the parent itself, which a corrected child gives away.",
+        "On Tiny ImageNet the task is the parent itself, which a corrected child gives away.",
         *(
             f"{r['case']}: {r['data']}; {r['backbone']}; seeds {', '.join(map(str, r['seeds']))}."
             for r in records
