@@ -7,6 +7,7 @@ __all__ = ['Answer', 'discovery_answer', 'accuracy_answer', 'corrections_answer'
 
 # %% ../../../nbs/api/paper/show/overview.ipynb #36bbdc5b
 from collections.abc import Mapping
+from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,6 +152,8 @@ def agreement_with_paper(results: Results) -> Figure:
                 )
             limits = (0 if metric == "task_accuracy" else 0.45, 1.02)
             axes.plot(limits, limits, color="0.75", linewidth=0.8, zorder=0)
-            axes.set(xlim=limits, ylim=limits, xlabel="Reported", title=title[0].upper() + title[1:])
+            axes.set(
+                xlim=limits, ylim=limits, xlabel="Reported", title=fill(title[0].upper() + title[1:], 20)
+            )
     figure.legend(key.values(), key, loc="outside lower center", ncols=6, handletextpad=0)
     return figure
