@@ -74,9 +74,8 @@ _ONE_SIDED: dict[str, str] = dict.fromkeys(
 
 
 def _paper(dataset: str, load: Callable[[Sources], Dataset], **settings: Any) -> Experiment:
-    experiment = Experiment(
-        dataset, load, _PAPER_BACKBONES, **{"skipped": _NO_ONE_HOT | _ONE_SIDED} | settings
-    )
+    settings.setdefault("skipped", _NO_ONE_HOT | _ONE_SIDED)
+    experiment = Experiment(dataset, load, _PAPER_BACKBONES, **settings)
     return skipping(experiment, [Method.TEXT_CEM], "the CEM above has that backbone")
 
 

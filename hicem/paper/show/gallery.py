@@ -22,7 +22,9 @@ def _card(dataset: Dataset, entry: dict[str, Any], count: int = 4, side: int = 9
     tiles = [
         dataset.train.images[row].convert("RGB").resize((side, side)) for row in entry["examples"][:count]
     ]
-    strip = b64encode(small_jpeg(Image.fromarray(np.hstack(tiles)), count * side)).decode()
+    strip = b64encode(
+        small_jpeg(Image.fromarray(np.hstack([*map(np.asarray, tiles)])), count * side)
+    ).decode()
     first, *others = map(escape, entry.get("names") or ["unnamed"])
     truth = escape(dataset.hierarchy.names[dataset.hierarchy.index(entry["path"])])
     return (
@@ -34,4 +36,4 @@ def _card(dataset: Dataset, entry: dict[str, Any], count: int = 4, side: int = 9
 
 def gallery(record: Record, dataset: Dataset) -> str:
     "HTML with a card for each of the record's sub-concepts: examples, names, and its match in the bank."
-    return f'<div class="gallery">{"".join(_card(dataset, entry) for entry in record.sub_concepts)}</div>'
+    return f'<div class="cards">{"".join(_card(dataset, entry) for entry in record.sub_concepts)}</div>'
