@@ -6,7 +6,6 @@
 __all__ = ['gallery']
 
 # %% ../../../nbs/api/paper/show/gallery.ipynb #4781b724
-from base64 import b64encode
 from html import escape
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from ...datasets.base import Dataset
-from ...explain.regions import small_jpeg
+from ...explain.regions import data_address, small_jpeg
 from ..records import Record
 
 # %% ../../../nbs/api/paper/show/gallery.ipynb #ca16af39
@@ -22,13 +21,11 @@ def _card(dataset: Dataset, entry: dict[str, Any], count: int = 4, side: int = 9
     tiles = [
         dataset.train.images[row].convert("RGB").resize((side, side)) for row in entry["examples"][:count]
     ]
-    strip = b64encode(
-        small_jpeg(Image.fromarray(np.hstack([*map(np.asarray, tiles)])), count * side)
-    ).decode()
+    strip = data_address(small_jpeg(Image.fromarray(np.hstack([*map(np.asarray, tiles)])), count * side))
     first, *others = map(escape, entry.get("names") or ["unnamed"])
     truth = escape(dataset.hierarchy.names[dataset.hierarchy.index(entry["path"])])
     return (
-        f'<figure><img src="data:image/jpeg;base64,{strip}" alt="Examples of the sub-concept named {first}">'
+        f'<figure><img src="{strip}" alt="Examples of the sub-concept named {first}">'
         f"<figcaption><b>{first}</b>{''.join(f', {word}' for word in others[:2])}"
         f"<small>matched to “{truth}”</small></figcaption></figure>"
     )
