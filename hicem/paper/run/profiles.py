@@ -161,12 +161,12 @@ _GRIDS = {"main": by_name("resnet18-fine-grid"), "second": by_name("resnet18-gri
 
 
 def _reduced(
-    sizes: Sizes, kitchens: Sizes, epochs: int, rate: float, **changes: Any
+    sizes: Sizes, kitchens: Sizes, schedule: dict[str, Any], **changes: Any
 ) -> tuple[Experiment, ...]:
     full = {experiment.dataset: experiment for experiment in _FULL}
 
     def shortened(dataset: str, **data: Any) -> Experiment:
-        training = replace(full[dataset].training, max_epochs=epochs, learning_rate=rate)
+        training = replace(full[dataset].training, **schedule)
         short = replace(full[dataset], training=training, **changes | data)
         return skipping(short, NEED_CLIP, "it needs an image-text model, as in the full profile")
 
@@ -185,8 +185,7 @@ _NO_DOWNLOADS = dict.fromkeys(["CUB", "AwA2", "ImageNet"], "it needs a download;
 _QUICK = _reduced(
     Sizes(4000, 500, 1500),
     kitchens=STORED_SIZES,
-    epochs=40,
-    rate=4e-3,
+    schedule={"max_epochs": 40, "learning_rate": 4e-3, "patience": 1},
     backbones=_GRIDS,
     sae={"dict_size": 2048, "epochs": 150, "learning_rate": 2e-3, "aux_weight": 0.0},
     clustering={"max_clusters": 8},
@@ -199,8 +198,7 @@ _QUICK = _reduced(
 _SMOKE = _reduced(
     Sizes(300, 60, 100),
     kitchens=Sizes(300, 60, 100),
-    epochs=5,
-    rate=0.02,
+    schedule={"max_epochs": 5, "learning_rate": 0.02},
     backbones={"main": lambda s: tiny(8), "second": lambda s: tiny(6)},
     sae={"dict_size": 64, "k": 4, "epochs": 5},
     clustering={"max_clusters": 3, "iterations": 20},
