@@ -3381,6 +3381,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'hicem/support/text_files.py')},
             'hicem.support.threads': { 'hicem.support.threads._brief_spinning': ( 'api/support/threads.html#_brief_spinning',
                                                                                   'hicem/support/threads.py'),
+                                       'hicem.support.threads._seconds_queued': ( 'api/support/threads.html#_seconds_queued',
+                                                                                  'hicem/support/threads.py'),
                                        'hicem.support.threads._wait_for_a_crowd': ( 'api/support/threads.html#_wait_for_a_crowd',
                                                                                     'hicem/support/threads.py'),
                                        'hicem.support.threads.openmp_parallel': ( 'api/support/threads.html#openmp_parallel',

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from threading import Event, Lock, Thread
 from typing import Any
 
@@ -33,14 +34,17 @@ def openmp_parallel() -> Any:
     return None
 
 # %% ../../nbs/api/support/threads.ipynb #f9a3f693
-def _wait_for_a_crowd(finished: Event, seconds: float = 1.0, switches: int = 20) -> None:
-    import resource  # Windows lacks it
+def _seconds_queued() -> float:
+    nanoseconds = 0
+    for thread in Path("/proc/self/task").glob("*/schedstat"):
+        with suppress(OSError):  # it has just ended
+            nanoseconds += int(thread.read_text().split()[1])
+    return nanoseconds / 1e9
 
-    def interruptions() -> int:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_nivcsw
 
-    before = interruptions()
-    while not finished.wait(seconds) and (now := interruptions()) - before < switches:
+def _wait_for_a_crowd(finished: Event, seconds: float = 1.0) -> None:
+    before = _seconds_queued()
+    while not finished.wait(seconds) and (now := _seconds_queued()) - before < seconds / 3:
         before = now
 
 
