@@ -85,3 +85,16 @@ def test_the_home_page_tallies_the_verdicts():
         for recipe, column in {"As written": "Verdict", "As released": "Verdict as released"}.items()
     }
     assert shown_tally("index.ipynb") == shown_tally("results/verdicts.ipynb") == counted
+
+
+def test_every_captioned_figure_is_stored_with_its_notebook():
+    recomputed = {NBS / "index.ipynb", *NBS.glob("results/*.ipynb")}  # when the site is built
+    missing = [
+        f"{path.name}, cell {number}"
+        for path in {*NBS.glob("*.ipynb"), *NBS.glob("guides/*.ipynb"), *NBS.glob("api/**/*.ipynb")}
+        - recomputed
+        for number, cell in enumerate(json.loads(path.read_text("utf-8"))["cells"])
+        if re.search(r"(?m)^#\| fig-alt:", "".join(cell["source"]))
+        and not any(kind.startswith("image/") for out in cell["outputs"] for kind in out.get("data", {}))
+    ]
+    assert missing == []

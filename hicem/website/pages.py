@@ -49,7 +49,9 @@ def _show_module(notebook: Any, module: str, is_chapter: bool) -> None:
             anchors = "".join(f'<a id="api-{name}"></a>' for name in defined)
             _rewrite(cell, f"::: exported\n{code_block(anchors, '{=html}')}\n{code_block(cell.source)}\n:::")
         elif is_chapter and re.fullmatch(r"(#\|.*\n)*\w+_diagram\(\)", cell.source):
-            cell.source = f"#| echo: false\n#| classes: wide\n{cell.source}"
+            cell.source = (
+                f"#| echo: false\n#| classes: wide\n#| fig-cap: ''\n{cell.source}"  # the text has one
+            )
     name = f"hicem.{module}".removesuffix(".__init__")
     names = _markdown_cell("::: names", f"The code with a blue edge is `{name}`.", "\n".join(entries), ":::")
     notebook.cells.insert(len(notebook.cells) if is_chapter else 1, names)
@@ -92,18 +94,16 @@ def _show_result(notebook: Any, name: str) -> None:
     lines = "\n\n".join(cell.source for cell in _code_cells(notebook)).splitlines()
     code = "\n".join(line for line in lines if not line.startswith("#|"))
     origin = f"`nbs/results/{name}` computed this page when the site was built"
-    command = "make reproduce"
+    again = "`make reproduce` makes it again."
     if "load_results" in code:
         origin += ", from the records in `data/results`. They come from a run"
         origin += " that [differs from the paper's](../guides/deviations.ipynb)"
-        command += " PROFILE=full DOWNLOAD=yes"
+        again = "`make reproduce PROFILE=full DOWNLOAD=yes` makes it again, given "
+        again += "[this data](../guides/running.ipynb#repeating-the-published-run)."
     topics = {item.topic for item in CONTENTS if item.page == f"results/{name}" and item.topic}
     claims = [
-        f"This is evidence for [our verdicts: {topic}](verdicts.ipynb#{EVIDENCE[topic]})." for topic in topics
+        f"See [the claims and our verdicts: {topic}](verdicts.ipynb#{EVIDENCE[topic]})." for topic in topics
     ]
-    again = (
-        f"`{command}` makes it again, given [this data](../guides/running.ipynb#repeating-the-published-run)."
-    )
     files = _downloads(_recompute(notebook))
     parts = [
         *claims,

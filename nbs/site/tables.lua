@@ -1,17 +1,26 @@
 -- Sets Markdown tables for the web: columns as wide as their text needs, numbers on one line,
 -- "[1]" as a footnote mark, and a frame that scrolls where the screen is too narrow.
 
-local OUTCOMES = {
+local CLASSES = {
   ["^holds$"] = "passed",
   ["^does not hold$"] = "failed",
   ["^FAIL "] = "failed",
   ["^not run"] = "absent",
   ["^not tested here$"] = "absent",
+  ["^as %a+$"] = "recipe",
 }
 
-local function footnote_mark(word)
-  local number = word.text:match("^%[(%d+)%]$")
-  return number and pandoc.Superscript(number)
+local function footnote_marks(words)
+  for place = #words, 1, -1 do
+    local number = words[place].t == "Str" and words[place].text:match("^%[(%d+)%]$")
+    if number then
+      words[place] = pandoc.Superscript(number)
+      if place > 1 and words[place - 1].t == "Space" then
+        words[place - 1] = pandoc.Str("\u{202F}") -- which keeps the mark on its word's line
+      end
+    end
+  end
+  return words
 end
 
 local function set_row(row)
@@ -28,7 +37,7 @@ local function set_row(row)
     if text == "reported" then
       row.classes:insert("reported")
     end
-    for pattern, class in pairs(OUTCOMES) do
+    for pattern, class in pairs(CLASSES) do
       if text:match(pattern) then
         cell.classes:insert(class)
       end
@@ -48,8 +57,12 @@ local function set_table(tbl)
       set_row(row)
     end
   end
-  local is_tall = tbl.bodies[1] and #tbl.bodies[1].body > 40
-  return pandoc.Div(tbl, { class = is_tall and "table-frame tall" or "table-frame" })
+  local rows = tbl.bodies[1] and #tbl.bodies[1].body or 0
+  if rows <= 70 then
+    return pandoc.Div(tbl, { class = "table-frame" })
+  end
+  local hint = pandoc.Div(pandoc.Plain("Scroll the table for all " .. rows .. " rows."), { class = "small-print" })
+  return { hint, pandoc.Div(tbl, { class = "table-frame tall" }) }
 end
 
 -- In a computed table, a first cell that is blank or repeats the one above continues it.
@@ -71,7 +84,7 @@ end
 
 local function set_output(div)
   if div.classes:includes("cell-output") then
-    return div:walk({ Str = footnote_mark, Table = merge_first_column })
+    return div:walk({ Inlines = footnote_marks, Table = merge_first_column })
   end
 end
 

@@ -148,7 +148,7 @@ _ONE_HOT = (
 )
 
 # %% ../../../nbs/api/paper/show/claims.ipynb #1c190316
-_NOBODY = "we ran the study with nobody"
+_NOBODY = "nobody has taken our study"
 _STUDY = (
     Claim("People accept the sub-concepts' names", _NOBODY, ("ImageNet",)),
     Claim("People agree that the labelled images show them", _NOBODY, ("ImageNet",)),

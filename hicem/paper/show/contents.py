@@ -9,7 +9,7 @@ __all__ = ['CONTENTS', 'Item']
 from typing import NamedTuple
 
 # %% ../../../nbs/api/paper/show/contents.ipynb #85a512ec
-_TOPICS = {"table_01": "RQ1", "table_02": "User study", "figures_10_11": "User study"}
+_TOPICS = {"table_01": "RQ1", "table_11": "RQ1", "table_02": "User study", "figures_10_11": "User study"}
 _TOPICS |= dict.fromkeys(["table_03", "table_04"], "RQ2") | dict.fromkeys(
     ["figures_04_05", "figures_14"], "RQ3"
 )

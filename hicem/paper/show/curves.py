@@ -113,16 +113,15 @@ def curves_figure(results: Results, number: int, *, released: bool = False) -> F
     results, recipe = (results.as_released(), "as released") if released else (results, "as written")
     panels, rows = _contents(results, number)
     panels = [panel for panel in panels if results.ran(panel[0])] or panels[:1]
-    n_columns = min(len(panels) + 1, 3)
-    n_rows = len(panels) // n_columns + 1
-    figure = new_figure(3.3 * n_columns, 2.7 * n_rows)
-    grid = figure.add_gridspec(n_rows, n_columns, hspace=0.08)
-    *plots, key = (figure.add_subplot(grid[place]) for place in range(len(panels) + 1))
+    n_columns, n_rows = min(len(panels), 2), (len(panels) + 1) // 2
+    figure = new_figure(2.2 + 2.6 * n_columns, 2.7 * n_rows + 0.9)
+    grid = figure.add_gridspec(n_rows + 1, n_columns, hspace=0.06, height_ratios=[3] * n_rows + [1])
+    plots, key = [figure.add_subplot(grid[n]) for n in range(len(panels))], figure.add_subplot(grid[-1, :])
     for axes, (dataset, kind) in zip(plots, panels, strict=True):
         _panel(axes, results, dataset, kind, rows)
     lines = {line.get_label(): line for axes in plots for line in axes.get_legend_handles_labels()[0]}
-    labels = [textwrap.fill(str(label), 30) for label in lines]
-    key.legend(lines.values(), labels, loc="center", title=f"Figure {number}, {recipe}", handlelength=3)
+    labels, title = [textwrap.fill(str(label), 50) for label in lines], f"Figure {number}, {recipe}"
+    key.legend(lines.values(), labels, loc="center", title=title, handlelength=3, ncols=n_columns)
     key.set_axis_off()
     return figure
 

@@ -7,6 +7,7 @@ __all__ = ['with_twins', 'metrics_table', 'coverage_table', 'corrections_table',
            'corrections_by_seed', 'names_table']
 
 # %% ../../../nbs/api/paper/show/diagnostics.ipynb #df9a6e18
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -78,6 +79,7 @@ def corrections_table(results: Results) -> Table:
         "uncovered_gain": "Change if not",
     }
     note = "An example is covered if, on each split side where it belongs, a kept sub-concept is true of it."
+    note += " A lone value comes from the one seed that has such examples."
     return metrics_table(results, "corrections", title, [Method.OURS, *with_twins(*methods)], columns, note)
 
 
@@ -113,9 +115,11 @@ def variants_table(results: Results) -> Table:
     note += "The last column corrects every sub-concept."
     table = metrics_table(results, "variants", title, methods, columns, note)
     datasets = list(dict.fromkeys(table.numbers.dataset)) if table.numbers is not None else []
-    absent = [(d, m) for d in datasets for m in methods if not results.of(d, m)]
-    reasons = dict.fromkeys(f"Rows left out on {d}: {results.reason(d, m)}." for d, m in absent)
-    notes = (*table.notes, *reasons)
+    absent = defaultdict[str, list[str]](list)
+    for dataset, method in ((d, m) for d in datasets for m in methods if not results.of(d, m)):
+        row = method.replace(" + Concept Splitting", "")
+        absent[results.reason(dataset, method)].append(f"{row} on {dataset}")
+    notes = (*table.notes, *(f"Not run ({reason}): {'; '.join(rows)}." for reason, rows in absent.items()))
     return replace(table, cells=table.cells.replace(r" \+ Concept Splitting", "", regex=True), notes=notes)
 
 # %% ../../../nbs/api/paper/show/diagnostics.ipynb #efdaeedc

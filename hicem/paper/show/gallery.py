@@ -10,24 +10,23 @@ from html import escape
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ...datasets.base import Dataset
 from ...explain.regions import data_address, small_jpeg
 from ..records import Record
 
 # %% ../../../nbs/api/paper/show/gallery.ipynb #ca16af39
-def _card(dataset: Dataset, entry: dict[str, Any], count: int = 4, side: int = 96) -> str:
-    tiles = [
-        dataset.train.images[row].convert("RGB").resize((side, side)) for row in entry["examples"][:count]
-    ]
+def _card(dataset: Dataset, entry: dict[str, Any], count: int = 4, side: int = 128) -> str:
+    pictures = (dataset.train.images[row] for row in entry["examples"][:count])
+    tiles = [ImageOps.expand(p.convert("RGB").resize((side - 4, side - 4)), 2, "white") for p in pictures]
     strip = data_address(small_jpeg(Image.fromarray(np.hstack([*map(np.asarray, tiles)])), count * side))
     first, *others = map(escape, entry.get("names") or ["unnamed"])
     truth = escape(dataset.hierarchy.names[dataset.hierarchy.index(entry["path"])])
     return (
         f'<figure><img src="{strip}" alt="Examples of the sub-concept named {first}">'
-        f"<figcaption><b>{first}</b>{''.join(f', {word}' for word in others[:2])}"
-        f"<small>matched to “{truth}”</small></figcaption></figure>"
+        f"<figcaption>Matched to “{truth}”<small>Named <b>{first}</b>"
+        f"{''.join(f', {word}' for word in others)}</small></figcaption></figure>"
     )
 
 

@@ -12,9 +12,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from matplotlib import colormaps, patheffects
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from PIL import Image, ImageDraw, ImageFont
 
 from ...kitchens.assets.catalogue import built_in_model, model_sizes
@@ -31,7 +32,7 @@ from ...support.progress import progress
 from ...support.storage import Array, atomic_path
 
 # %% ../../../nbs/api/paper/show/kitchen_figures.ipynb #41e26cff
-_GALLERY_SIZE, _TILE, _COLUMNS = 6, 160, 9
+_GALLERY_SIZE, _TILE, _LABEL, _COLUMNS = 6, 160, 34, 10
 
 
 def renders_folder() -> Path:
@@ -57,10 +58,11 @@ def render_gallery(folder: Path, size: int = 512) -> None:
 def render_sheet(path: Path, names: tuple[str, ...] = INGREDIENTS) -> None:
     "Render every variant of `names` into one labelled image."
     tiles = list(progress(portraits(names, _TILE), "ingredients"))
-    sheet = Image.new("RGB", (_COLUMNS * _TILE, -(-len(tiles) // _COLUMNS) * _TILE), "white")
+    sheet = Image.new("RGB", (_COLUMNS * _TILE, -(-len(tiles) // _COLUMNS) * (_LABEL + _TILE)), "white")
     for number, (name, tile) in enumerate(tiles):
-        ImageDraw.Draw(tile).text((5, 3), name, "black", ImageFont.load_default(15))
-        sheet.paste(tile, (number % _COLUMNS * _TILE, number // _COLUMNS * _TILE))
+        left, top = number % _COLUMNS * _TILE, number // _COLUMNS * (_LABEL + _TILE)
+        ImageDraw.Draw(sheet).text((left + 4, top + 7), name, "black", ImageFont.load_default(23))
+        sheet.paste(tile, (left, top + _LABEL))
     _save(sheet, path)
 
 # %% ../../../nbs/api/paper/show/kitchen_figures.ipynb #75e2019b
@@ -115,14 +117,13 @@ def masks_figure(scene: Scene, image: Array, mask: Array) -> Figure:
     "A render beside the masks of its ingredients."
     names = sorted({item.name for item in scene.items}.intersection(INGREDIENTS))
     painted = np.repeat(image.mean(2, keepdims=True) / 255 * 0.3, 3, axis=2)
-    figure = _Photographs((6.4, 3.5), 130, layout="constrained")
+    figure, key = _Photographs((6.4, 3.9), 130, layout="constrained"), {}
     left, right = figure.subplots(1, 2)
-    outlined = {"color": "white", "path_effects": [patheffects.withStroke(linewidth=1.8, foreground="black")]}
     for number, item in enumerate(scene.items, 1):
-        rows, columns = np.nonzero(mask == number)
-        if item.name in names and len(rows):
-            painted[rows, columns] = colormaps["Set3"](names.index(item.name) % 12)[:3]
-            right.text(columns.mean(), rows.min(), item.name, outlined, size=6, ha="center", va="bottom")
+        if item.name in names and (shown := mask == number).any():
+            painted[shown] = colour = colormaps["Set3"](names.index(item.name) % 12)[:3]
+            key[item.name] = Patch(facecolor=colour, edgecolor="0.3")
+    figure.legend(key.values(), key, loc="outside lower center", ncols=5)
     _show(left, image, scene.recipe)
     _show(right, painted, "Ingredient masks")
     return figure

@@ -150,7 +150,8 @@ def agreement_with_paper(results: Results) -> Figure:
                 key[results.title(dataset)] = axes.scatter(
                     *np.transpose(pairs), 22, colour, marker=marker, alpha=0.8, lw=0
                 )
-            limits = (0 if metric == "task_accuracy" else 0.45, 1.02)
+            lowest = min((np.min(pairs) for pairs in _pairs(records, metric).values() if pairs), default=0)
+            limits = (min(0.85, lowest - 0.05), 1.01)
             axes.plot(limits, limits, color="0.75", linewidth=0.8, zorder=0)
             axes.set(
                 xlim=limits, ylim=limits, xlabel="Reported", title=fill(title[0].upper() + title[1:], 20)

@@ -28,13 +28,15 @@ def _row(record: dict[str, Any]) -> list[str]:
     accuracy = pd.DataFrame(trial["accuracy"] for trial in trials)
     k_means = f1[f1.filter(like="k-means").mean().idxmax()]
     columns = [f1["selection"], k_means, accuracy["CEM"], accuracy["HiCEM"], accuracy["corrected"]]
-    title = record["case"].replace("ImageNet", "Tiny ImageNet")
-    return [title, *(plus_minus(column.mean(), column.std(), 3) for column in columns)]
+    return [record["case"], *(plus_minus(column.mean(), column.std(), 3) for column in columns)]
 
 
 def selection_table() -> Table:
     "How well `HiCEMClassifier` finds each dataset's sub-concepts with no fine labels."
-    records = [selection_records()[case] for case in ("MNIST-ADD", "SHAPES", "PseudoKitchens", "ImageNet")]
+    titles = {case: case for case in ("MNIST-ADD", "SHAPES", "PseudoKitchens")} | {
+        "ImageNet": "Tiny ImageNet"
+    }
+    records = [selection_records()[case] | {"case": title} for case, title in titles.items()]
     columns = ["Dataset", "F1, ours", "F1, k-means", "CEM accuracy", "HiCEM accuracy", "Corrected"]
     notes = (
         "F1 pairs found and true children one to one. The k-means is the better of two, by silhouette.",

@@ -36,7 +36,12 @@ def bank_names_table(results: Results, most: int = 14) -> Table:
     firsts = [records[0] for dataset in results.datasets if (records := results.of(dataset, Method.HICEM))]
     named = [record for record in firsts if "named_in_five" in record.metrics]
     rows = [
-        [record.dataset, entry["path"], f"{entry['precision']:.2f}", ", ".join(entry["names"])]
+        [
+            record.dataset,
+            entry["path"].split("/")[-1].lstrip("~"),
+            f"{entry['precision']:.2f}",
+            ", ".join(entry["names"]),
+        ]
         for record in named
         for entry in record.sub_concepts[:most]
     ]
@@ -69,6 +74,7 @@ def times_table(results: Results) -> Table:
         lambda cell: cell if isinstance(cell, str) else "–" if pd.isna(cell) else f"{cell:,.0f}"
     )
     note = "Wall time, with whatever else the machine was doing. Encoding is paid once for all seeds."
+    note += " The text is the vocabulary for naming, which splitting does not need."
     notes = (note, *setup_notes(results, results.datasets, [*methods.values()]))
     caption = "Seconds by stage for one seed, as written (ours; not in the paper)"
     return Table("times", caption, cells, notes, numbers)
