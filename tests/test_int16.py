@@ -19,6 +19,17 @@ def test_the_product_is_pytorchs_at_any_size_and_scale(shape, threads):
     torch.testing.assert_close(TanhGelu()(inputs), nn.GELU("tanh")(inputs))
 
 
+@pytest.mark.parametrize("outputs", [32, 48, 96])
+def test_both_shapes_of_tile_give_the_same_numbers(outputs, monkeypatch):
+    torch.manual_seed(outputs)
+    layer, inputs, results = nn.Linear(50, outputs).requires_grad_(False), torch.randn(13, 50), []
+    for capability in ("AVX2", "AVX512"):
+        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda name=capability: name)
+        results.append(Int16Linear(layer)(inputs))
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(results[0], layer(inputs), atol=2e-3, rtol=0)
+
+
 def test_the_largest_possible_sum_does_not_overflow():
     layer = nn.Linear(4096, 16, bias=False).requires_grad_(False)
     layer.weight.fill_(-1)

@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 from torch import Tensor, nn
 
-from .compiling import LANES, _operation, compiled, decay, in_threads, load, repeated, store
+from .compiling import LANES, _operation, compiled, decay, in_threads
 from ..support.storage import Array
 
 # %% ../../nbs/api/kernels/int16.ipynb #51e5c00e
-_LENGTH, _ROWS = 32000, 4
+_LENGTH, _MOST_ROWS = 32000, 8
 
 
 @compiled
@@ -34,45 +36,66 @@ def _round_rows(rows: Array, rounded: Array, scales: Array) -> None:
 
 def _in_pairs(rows: Tensor) -> tuple[Array, Array]:
     "The rounded rows, two numbers to an int32 and padded to whole tiles, and what each was divided by."
-    count = len(rows) + -len(rows) % _ROWS
+    count = len(rows) + -len(rows) % _MOST_ROWS
     rounded, scales = np.zeros((count, rows.shape[1]), np.int16), np.zeros(count, np.float32)
     _round_rows(rows.detach().contiguous().numpy(), rounded, scales)
     return rounded.view(np.int32), scales
 
 # %% ../../nbs/api/kernels/int16.ipynb #a6a87346
-@_operation
-def _add_pair_products(_: Any, a: Any, b: Any, sums: Any) -> Any:
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
-        products = builder.mul(*(builder.sext(builder.bitcast(x, narrow), wide) for x in arguments[:2]))
-        picks = (arguments[2].type([*range(first, 2 * LANES, 2)]) for first in (0, 1))
-        even, odd = (builder.shuffle_vector(products, products, pick) for pick in picks)
-        return builder.add(arguments[2], builder.add(even, odd))
-
-    return a(a, a, a), write
+def _pair_products(builder: Any, a: Any, b: Any) -> Any:
+    narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+    products = builder.mul(*(builder.sext(builder.bitcast(x, narrow), wide) for x in (a, b)))
+    picks = (a.type([*range(first, 2 * LANES, 2)]) for first in (0, 1))
+    return builder.add(*(builder.shuffle_vector(products, products, pick) for pick in picks))
 
 # %% ../../nbs/api/kernels/int16.ipynb #114ca409
+@_operation
+def _sum_tile(_: Any, rows: Any, panel: Any, tile: Any, down: Any, across: Any) -> Any:
+    "`tile = rows @ panel` on pairs, for the first `len(down)` rows."
+    lanes = ir.VectorType(ir.IntType(32), LANES)
+    places = [(r, LANES * p) for r in range(len(down)) for p in range(len(across))]
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        kinds = signature.args
+        arrays = [context.make_array(kinds[n])(context, builder, arguments[n]) for n in range(3)]
+
+        def entry(n: int, *index: Any) -> Any:
+            index = tuple(cgutils.intp_t(i) if isinstance(i, int) else i for i in index)
+            return cgutils.get_item_pointer(context, builder, kinds[n], arrays[n], index)
+
+        sums = [cgutils.alloca_once_value(builder, lanes(None)) for _ in places]
+        with cgutils.for_range(builder, builder.extract_value(arrays[0].shape, 1)) as loop:
+            for (r, j), total in zip(places, sums, strict=True):
+                first = builder.insert_element(
+                    lanes(None), builder.load(entry(0, r, loop.index)), lanes.element(0)
+                )
+                pair = builder.shuffle_vector(first, first, lanes(None))
+                weights = builder.load(builder.bitcast(entry(1, loop.index, j), lanes.as_pointer()), align=1)
+                builder.store(builder.add(builder.load(total), _pair_products(builder, pair, weights)), total)
+        for (r, j), total in zip(places, sums, strict=True):
+            builder.store(builder.load(total), builder.bitcast(entry(2, r, j), lanes.as_pointer()), align=1)
+
+    return types.void(rows, panel, tile, down, across), write
+
+# %% ../../nbs/api/kernels/int16.ipynb #916677be
 @compiled
 def _multiply(
-    rows: Array, row_scales: Array, panels: Array, scales: Array, bias: Array, out: Array, chosen: Array
+    rows: Array,
+    row_scales: Array,
+    weights: tuple[Array, Array, Array],
+    out: Array,
+    chosen: Array,
+    down: tuple[int, ...],
+    across: tuple[int, ...],
 ) -> None:
-    tile = np.empty((_ROWS, LANES), np.int32)
+    panels, scales, bias = weights
+    tile = np.empty((len(down), LANES * len(across)), np.int32)
     for panel in chosen:
-        for top in range(0, len(rows), _ROWS):
-            sum0 = sum1 = sum2 = sum3 = repeated(np.int32(0))
-            for i in range(rows.shape[1]):
-                weights = load(panels, (panel, i, 0))
-                sum0 = _add_pair_products(repeated(rows[top, i]), weights, sum0)
-                sum1 = _add_pair_products(repeated(rows[top + 1, i]), weights, sum1)
-                sum2 = _add_pair_products(repeated(rows[top + 2, i]), weights, sum2)
-                sum3 = _add_pair_products(repeated(rows[top + 3, i]), weights, sum3)
-            store(tile, (0, 0), sum0)
-            store(tile, (1, 0), sum1)
-            store(tile, (2, 0), sum2)
-            store(tile, (3, 0), sum3)
-            for r in range(_ROWS):
+        for top in range(0, len(rows), len(down)):
+            _sum_tile(rows[top:], panels[panel], tile, down, across)
+            for r in range(len(down)):
                 scale = row_scales[top + r]
-                for j in range(LANES):
+                for j in range(LANES * len(across)):
                     out[top + r, panel, j] = (
                         np.float32(tile[r, j]) * scale * scales[panel, j] + bias[panel, j]
                     )
@@ -88,19 +111,22 @@ class Int16Linear(nn.Module):
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
+        wide = torch.backends.cpu.get_cpu_capability() == "AVX512" and layer.out_features % (2 * LANES) == 0
+        height, width = (_MOST_ROWS, 2 * LANES) if wide else (4, LANES)
+        self.tile = tuple(range(height)), tuple(range(0, width, LANES))
         pairs, scales = _in_pairs(layer.weight)
-        panels = torch.from_numpy(pairs).unflatten(0, (-1, LANES)).mT
+        panels = torch.from_numpy(pairs).unflatten(0, (-1, width)).mT
         self.panels = panels.clone(memory_format=torch.contiguous_format).numpy()  # PyTorch aligns it
         bias = np.zeros_like(scales) if layer.bias is None else layer.bias.detach().numpy()
-        self.scales, self.bias = scales.reshape(-1, LANES), bias.reshape(-1, LANES)
+        self.scales, self.bias = scales.reshape(-1, width), bias.reshape(-1, width)
 
     def forward(self, inputs: Tensor) -> Tensor:
         flat = inputs.reshape(-1, inputs.shape[-1])
         rows, row_scales = _in_pairs(flat)
         out = torch.empty(len(rows), *self.scales.shape)
-        arrays = rows, row_scales, self.panels, self.scales, self.bias, out.numpy()
+        arrays = rows, row_scales, (self.panels, self.scales, self.bias), out.numpy()
         shares = np.array_split(np.arange(len(self.panels)), torch.get_num_threads())
-        in_threads(lambda chosen: _multiply(*arrays, chosen), shares)
+        in_threads(lambda chosen: _multiply(*arrays, chosen, *self.tile), shares)
         return out[: len(flat)].view(*inputs.shape[:-1], self.scales.size)
 
 # %% ../../nbs/api/kernels/int16.ipynb #71aeb658

@@ -16,7 +16,8 @@ def fastest_on_this_cpu() -> torch.dtype:
     "The numbers for a network that tolerates 16 bits."
     if torch.cpu._is_avx512_bf16_supported():
         return torch.bfloat16
-    return torch.int16 if torch.backends.cpu.get_cpu_capability() == "AVX2" else torch.float32
+    gains = torch.backends.cpu.get_cpu_capability() == "AVX2" or torch.cpu._is_vnni_supported()
+    return torch.int16 if gains else torch.float32
 
 # %% ../../nbs/api/backbones/precision.ipynb #94042850
 _GELUS = {"GELUTanh": "tanh", "GELUActivation": "none"}  # of transformers, with their approximations

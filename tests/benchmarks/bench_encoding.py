@@ -22,7 +22,7 @@ ENCODE = """
 import os, sys, tempfile, time, numpy as np, torch
 from pathlib import Path
 if "ONEDNN_MAX_CPU_ISA" in os.environ:
-    torch.cpu._is_avx512_bf16_supported = lambda: False
+    torch.cpu._is_avx512_bf16_supported = torch.cpu._is_vnni_supported = lambda: False
 import hicem
 from hicem.inputs.encoding import encode_images, named_backbone
 if hasattr(hicem, "ImageEncoder"):  # the released function keeps the released arithmetic
