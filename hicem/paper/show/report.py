@@ -8,9 +8,11 @@ __all__ = ['records_folder', 'keep_table', 'keep_figure', 'run_results_notebooks
 # %% ../../../nbs/api/paper/show/report.ipynb #8847a233
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -73,14 +75,25 @@ def run_results_notebooks(
     "Execute `nbs/results`, tables first. Returns what they showed, for `display(..., raw=True)`."
     from papermill import execute_notebook
 
-    source, shown = project_root() / "nbs" / "results", []
+    source, idle = project_root() / "nbs" / "results", SimpleQueue[Any]()
     notebooks = [*sorted(source.glob("table*.ipynb")), *sorted(source.glob("figure*.ipynb"))]
     notebooks.append(source / "verdicts.ipynb")
     parameters = {"records_dir": str(records_dir.resolve()), "figures_dir": str(figures_dir.resolve())}
     notebooks_dir.mkdir(parents=True, exist_ok=True)
-    with _shared_kernel() as kernel:
-        execute = partial(execute_notebook, progress_bar=False, request_save_on_cell_execute=False, km=kernel)
-        for path in progress(notebooks, "Tables and figures", unit="notebook"):
-            cells = execute(path, notebooks_dir / path.name, parameters).cells
-            shown += [out["data"] for cell in cells for out in cell.get("outputs", []) if "data" in out]
-    return shown
+    execute = partial(execute_notebook, progress_bar=False, request_save_on_cell_execute=False)
+
+    def outputs(path: Path) -> list[dict[str, Any]]:
+        kernel = idle.get()
+        try:
+            cells = execute(path, notebooks_dir / path.name, parameters, km=kernel).cells
+        finally:
+            idle.put(kernel)
+        return [out["data"] for cell in cells for out in cell.get("outputs", []) if "data" in out]
+
+    with _shared_kernel() as first, _shared_kernel() as second, ThreadPoolExecutor(2) as threads:
+        idle.put(first)
+        idle.put(second)
+        shown = progress(
+            threads.map(outputs, notebooks), "Tables and figures", unit="notebook", total=len(notebooks)
+        )
+        return [output for notebook in shown for output in notebook]
