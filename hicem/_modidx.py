@@ -2673,6 +2673,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                'hicem/paper/show/tables.py'),
                                          'hicem.paper.show.tables._backbones': ( 'api/paper/show/tables.html#_backbones',
                                                                                  'hicem/paper/show/tables.py'),
+                                         'hicem.paper.show.tables._fewer_seeds': ( 'api/paper/show/tables.html#_fewer_seeds',
+                                                                                   'hicem/paper/show/tables.py'),
                                          'hicem.paper.show.tables._floor': ( 'api/paper/show/tables.html#_floor',
                                                                              'hicem/paper/show/tables.py'),
                                          'hicem.paper.show.tables._floor_rows': ( 'api/paper/show/tables.html#_floor_rows',

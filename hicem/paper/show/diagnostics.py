@@ -136,7 +136,7 @@ def corrections_by_seed(results: Results, dataset: str) -> Table:
     records = results.of(dataset, Method.HICEM)
     rows = [[record.seed, *map(record.metrics.get, columns)] for record in records]
     numbers = pd.DataFrame(rows, columns=["Seed", *columns.values()], dtype=float).astype({"Seed": int})
-    cells = numbers.map(lambda value: "–" if pd.isna(value) else f"{value:.3f}").assign(Seed=numbers.Seed)
+    cells = numbers.map(lambda value: "–" if pd.isna(value) else f"{value:z.3f}").assign(Seed=numbers.Seed)
     absent = () if records else (f"not run: {results.reason(dataset, Method.HICEM)}",)
     caption = f"Correcting every discovered sub-concept on {dataset}, seed by seed (ours; not in the paper)"
     notes = absent + setup_notes(results, [dataset], [Method.HICEM])

@@ -13,7 +13,7 @@ from typing import Any
 import pandas as pd
 
 from ..names import Method, as_released, as_written
-from ..records import Results, Summary
+from ..records import Record, Results, Summary
 from ..reported import comparison, reported_numbers
 from .typesetting import Table
 
@@ -56,12 +56,19 @@ class Footnotes:
 
 def plus_minus(mean: float, std: float | None, digits: int) -> str:
     "A mean, with its standard deviation if it has one."
-    return f"{mean:.{digits}f}" + ("" if pd.isna(std) else f" ± {std:.{digits}f}")
+    return f"{mean:z.{digits}f}" + ("" if pd.isna(std) else f" ± {std:.{digits}f}")
 
 # %% ../../../nbs/api/paper/show/tables.ipynb #3baaebb5
 def _backbones(setup: dict[str, Any]) -> list[str]:
     halved = {role: f" in {kind}" for role, kind in setup.get("precision", {}).items() if kind != "float32"}
     return [name + halved.get(role, "") for role, name in setup["backbones"].items()]
+
+
+def _fewer_seeds(records: Sequence[Record]) -> list[str]:
+    counts = Counter(record.method for record in records)
+    return [
+        f"only {count} of them for {row}" for row, count in counts.items() if count < max(counts.values())
+    ]
 
 
 def setup_notes(results: Results, datasets: Iterable[str], rows: Sequence[str]) -> tuple[str, ...]:
@@ -79,6 +86,7 @@ def setup_notes(results: Results, datasets: Iterable[str], rows: Sequence[str]) 
             *(name for setup in setups for name in _backbones(setup)),
             *(part for setup in setups for part in setup["departures"].split("; ")),
             "seeds " + ", ".join(map(str, sorted({record.seed for record in records}))),
+            *_fewer_seeds(records),
         ]
         notes.append(f"Ours, {results.title(dataset)}: {'; '.join(filter(None, dict.fromkeys(facts)))}.")
     return tuple(notes)

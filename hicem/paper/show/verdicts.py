@@ -114,7 +114,7 @@ def _cell(results: Results, claim: Claim, dataset: str, footnotes: Footnotes) ->
     if (finding := findings(results, claim).get(dataset)) is None:
         return footnotes.mark("not run", _reason(results, claim, dataset))
     values = finding.values
-    spread = plus_minus(round(values.mean(), 1) + 0.0, values.std(ddof=1) if len(values) > 1 else None, 1)
+    spread = plus_minus(values.mean(), values.std(ddof=1) if len(values) > 1 else None, 1)
     text = f"{'pass' if finding.passes else 'FAIL'} {spread.replace('-', '−')}"
     return footnotes.mark(text, "one seed" * (len(values) == 1))
 
@@ -134,7 +134,8 @@ def evidence_table(results: Results, group: str) -> Table:
             rows.append(["" if number else f"({letter}) {claim.text}", recipe, *cells])
     name = f"verdicts_{group.lower().replace('-', '_')}"
     caption = f"{group}: our evidence, in points (mean ± standard deviation over seeds)"
-    notes = (*rules, *footnotes.lines(), *[f"Not run: {absent}."] * bool(absent))
+    dashes = ["A dash: the claim is not tested on that dataset."] * any("–" in row for row in rows)
+    notes = (*rules, *dashes, *footnotes.lines(), *[f"Not run: {absent}."] * bool(absent))
     return Table(
         name, caption, pd.DataFrame(rows, columns=["Claim", "Recipe", *map(results.title, datasets)]), notes
     )
