@@ -9,7 +9,7 @@ __all__ = ['Preprocessing', 'Backbone', 'encode_pixels', 'ImageTextBackbone', 'w
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -59,6 +59,7 @@ class Backbone:
     tolerates_bfloat16: bool = field(default=False, kw_only=True)
     reduces_jpegs: bool = field(default=True, kw_only=True)  # by decoding large ones at a fraction
     levels: Levels | None = field(default=None, kw_only=True)  # black and white in deep images
+    _cpu_batch_size: ClassVar[int] = 64
 
     def exact(self) -> Self:
         "A copy that takes no short cut on a CPU: it computes in float32, and decodes every JPEG whole."

@@ -52,9 +52,10 @@ class _Encoding:
     def _computed(self, rows: Sequence[int]) -> Iterator[Array]:
         "Threads decode the images while the network works on those that are ready."
         preprocessing = self.backbone.preprocessing
+        size = self.backbone._cpu_batch_size if self.device.type == "cpu" else _BATCH_SIZE
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             pixels = pool.map(lambda row: preprocessing.pixels(self.images[row]), rows)
-            while batch := list(islice(pixels, _BATCH_SIZE)):
+            while batch := list(islice(pixels, size)):
                 yield from encode_pixels(self._network, preprocessing, batch, self.device)
 
     def _keep(self, path: Path, features: Array) -> None:

@@ -30,6 +30,8 @@ class GridPool(nn.Module):
 
 # %% ../../nbs/api/backbones/resnet.ipynb #e83eb09d
 class _Convolutional(Backbone):
+    _cpu_batch_size = 16  # with more, the feature maps outgrow the cache, and take a third longer
+
     def precision(self, device: torch.device) -> torch.dtype:
         fastest = super().precision(device)
         return torch.float32 if fastest == torch.int16 else fastest  # only linear layers have integer forms
