@@ -64,7 +64,7 @@ def times_table(results: Results) -> Table:
     "The seconds that each stage of the two splitting methods took."
     methods = {"autoencoder": Method.HICEM, "clustering": Method.CLUSTERING}
     rows = [
-        {"Dataset": results.title(dataset), "Splitting": name} | seconds
+        {"Dataset": results.title(dataset), "Splitting": "ours" if "selection" in seconds else name} | seconds
         for dataset in results.datasets
         for name, method in methods.items()
         if (seconds := _mean_seconds(results.of(dataset, method)))
