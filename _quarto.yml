@@ -3,7 +3,6 @@ project:
   output-dir: _docs
   render:
     - "**/*.ipynb"
-    - "!released/"
   resources:
     - site/fonts/*
     - figures/**
@@ -98,6 +97,8 @@ website:
         - section: The machinery
           contents:
             - { section: Estimator, contents: api/estimator/*.ipynb }
+            - { section: A model's folder, contents: api/project/*.ipynb }
+            - { section: Naming, contents: api/naming/*.ipynb }
             - { section: Explanations, contents: api/explain/*.ipynb }
             - { section: Command line, contents: api/cli/*.ipynb }
             - { section: Your files, contents: api/inputs/*.ipynb }

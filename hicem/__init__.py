@@ -11,20 +11,18 @@ __all__ = ['HiCEMClassifier', 'load', 'ImageEncoder', 'TextEncoder', 'Hierarchy'
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ._released.aliases import keep_released_names
-
 # %% ../nbs/api/index.ipynb #8ecac3c5
 if TYPE_CHECKING:
     from hicem.backbones.encoder import ImageEncoder
     from hicem.backbones.registry import register_backbone
     from hicem.backbones.text_encoder import TextEncoder
     from hicem.datasets.own import image_dataset
-    from hicem.estimator.classifier import HiCEMClassifier, load
     from hicem.hierarchy import Concept, Hierarchy
     from hicem.models.flat import CBM, CEM
     from hicem.models.hicem import HiCEM
     from hicem.models.obedient import ObedientHiCEM
     from hicem.paper.run.extensions import register_dataset, register_method
+    from hicem.project.classifier import HiCEMClassifier, load
     from hicem.splitting.registry import register_splitter
 
 _all_ = ["HiCEMClassifier", "load", "ImageEncoder", "TextEncoder", "Hierarchy", "Concept"]
@@ -37,7 +35,7 @@ _HOMES = {
     "datasets.own": ["image_dataset"],
     "paper.run.extensions": ["register_dataset", "register_method"],
     "splitting.registry": ["register_splitter"],
-    "estimator.classifier": ["HiCEMClassifier", "load"],
+    "project.classifier": ["HiCEMClassifier", "load"],
     "hierarchy": ["Concept", "Hierarchy"],
     "models.flat": ["CBM", "CEM"],
     "models.hicem": ["HiCEM"],
@@ -53,6 +51,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_all_})
-
-
-keep_released_names()

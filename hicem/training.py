@@ -135,7 +135,7 @@ def keep_at_random(concepts: Tensor, rate: float, generator: torch.Generator | N
 
 # %% ../nbs/api/training.ipynb #68fcf766
 def _reveal(model: ConceptModel, labels: Tensor, rate: float, generator: torch.Generator | None) -> Tensor:
-    return model.practice_marks(keep_at_random(labels, rate, generator), labels)
+    return model.to_practise(keep_at_random(labels, rate, generator), labels)
 
 
 def random_interventions(

@@ -19,7 +19,7 @@ from hicem.models.flat import CBM, CEM
 from hicem.models.hicem import HiCEM
 from hicem.models.label_free import LabelFreeSettings, fit_elastic_net
 from hicem.models.post_hoc import PostHocCBM, add_residual
-from hicem.naming import name_concepts
+from hicem.naming.probes import name_concepts
 from hicem.paper.names import Method
 from hicem.paper.run.methods import RECIPES
 from hicem.paper.run.parameters import make_request

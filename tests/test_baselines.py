@@ -22,7 +22,7 @@ from hicem.models.label_free import (
     similarities,
 )
 from hicem.models.post_hoc import add_residual, fit_learned_pcbm, fit_pcbm
-from hicem.naming import name_concepts
+from hicem.naming.probes import name_concepts
 from hicem.paper.run import baselines
 from hicem.paper.run.experiments import Experiment
 from hicem.paper.run.stages import Trial, Workspace

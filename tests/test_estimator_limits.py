@@ -14,7 +14,7 @@ from sklearn.base import clone
 from synthetic_plates import synthetic_plates
 
 from hicem import CEM, Concept, HiCEM, HiCEMClassifier, Hierarchy, load
-from hicem.estimator.fitting import hold_out
+from hicem.estimator.holding_out import hold_out
 from hicem.estimator.outliers import OutlierWarning, outlying_rows
 from hicem.hierarchy import MAX_LEVELS, hierarchy_from_json
 from hicem.splitting.sae import BatchTopKSAE

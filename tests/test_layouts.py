@@ -12,12 +12,13 @@ from PIL import Image
 from hicem.hierarchy import Concept, Hierarchy
 from hicem.inputs import numbers
 from hicem.inputs.codes import Codes
-from hicem.inputs.corrections import parse_corrections, read_corrections, settle_categories
+from hicem.inputs.corrections import parse_corrections, read_corrections
 from hicem.inputs.images import list_images
 from hicem.inputs.labelled import read_labelled
 from hicem.inputs.roles import Roles
 from hicem.inputs.tables import TableOptions, read_table
 from hicem.inputs.unlabelled import Unlabelled, read_unlabelled
+from hicem.models.interventions import settle_categories
 
 ROWS = 48
 RIPE = [1, 0, 0] * 16

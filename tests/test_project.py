@@ -25,13 +25,13 @@ MODULES = {
 
 # From the bottom up. A module may import from its own layer and from those below.
 LAYERS = [
-    {"support", "_released.aliases"},
+    {"support"},
     {"hierarchy", "metrics", "_kernels"},
     {"backbones", "datasets", "kitchens", "models", "splitting"},
-    {"evaluation", "explain", "group_names", "naming", "training"},
-    {"estimator", "inputs", "paper", "paper.run"},
+    {"evaluation", "explain", "naming", "training"},
+    {"estimator", "inputs", "paper", "paper.run", "project"},
     {"paper.show", "study", "workbench"},
-    {"cli", "website", "_released"},
+    {"cli", "website"},
 ]
 LAYER_OF = {part: height for height, layer in enumerate(LAYERS) for part in layer}
 

@@ -15,7 +15,7 @@ from synthetic_workbench import AWKWARD, colours, path_of, same_model
 from test_commands import hicem
 
 from hicem import HiCEMClassifier, load
-from hicem.estimator.folder import attach_examples
+from hicem.project.folder import attach_examples
 from hicem.workbench import open_workbench
 from hicem.workbench.app import Bench, create_app
 from hicem.workbench.exhibits import UPLOAD_BYTES

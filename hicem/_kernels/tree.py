@@ -228,7 +228,7 @@ class _Tree(torch.autograd.Function):
 def fused_tree(
     parts: Sequence[Wiring],
     top: Tensor,  # (top-level sides * width, examples): the generators' product, without their bias
-    marks: Tensor | None,  # (examples or 1, concepts): the interventions
+    interventions: Tensor | None,  # (examples or 1, concepts): the interventions
     sharpness: float,  # of the soft maximum
     parameters: Sequence[Tensor],  # the scorer's weight and bias, each level's bias, then each link's weight
 ) -> tuple[Tensor, Tensor]:
@@ -236,7 +236,7 @@ def fused_tree(
     # The loops check no bounds, so the shapes that a caller could get wrong are checked here.
     if top.shape[:-1] != parameters[2].shape:
         raise ValueError(f"top must have shape ({len(parameters[2])}, examples), not {tuple(top.shape)}.")
-    given = torch.tensor(torch.nan) if marks is None else marks
+    given = torch.tensor(torch.nan) if interventions is None else interventions
     given = given.to(top).expand(top.shape[1], sum(len(part.columns) for part in parts))
     probs, embeddings = _Tree.apply(parts, sharpness, given, top, *parameters)
     return probs, embeddings.permute(2, 0, 1)

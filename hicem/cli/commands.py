@@ -73,6 +73,7 @@ def _check_together(given: dict[str, Any]) -> None:
 @click.option("--target", metavar="COLUMN", help="The column of classes to predict. A table needs it.")
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), required=True, help="A new folder.")
 @click.option("--overwrite", is_flag=True, help="Replace a model that is in that folder.")
+@click.option("--discard-edits", is_flag=True, help="With --overwrite: even if it has answers or edits.")
 @click.option("--text", metavar="COLUMN", help="The column of texts to learn from.")
 @click.option("--text-model", metavar="NAME", default=_SENTENCE_MODEL, help="The text encoder.")
 @click.option("--concept", **_COLUMNS, help="A concept. Repeat it, or use * in the name.")

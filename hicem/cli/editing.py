@@ -19,13 +19,13 @@ import pandas as pd
 from .options import check_output_file, show_notes
 from .summary import tree_lines
 from ..estimator.answers import is_provisional
-from ..estimator.classifier import HiCEMClassifier, load
-from ..estimator.folder import StoredExamples, naming_arguments, open_examples
-from ..estimator.labels_file import write_csv, written_labels
 from ..inputs.answers import Keys, read_answers, read_candidates
 from ..inputs.corrections import find_concept
 from ..inputs.source import REVIEW_PAGE, example_keys
 from ..inputs.tables import TableOptions
+from ..project.classifier import HiCEMClassifier, load
+from ..project.folder import StoredExamples, naming_arguments, open_examples
+from ..project.labels_file import write_csv, written_labels
 from ..support.text_files import csv_text
 from ..workbench.history import unlearnt_edits
 from ..workbench.session import Session

@@ -10,36 +10,26 @@ import os
 import re
 import shlex
 import shutil
-import warnings
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
 
-from ..backbones.encoder import ImageEncoder
-from ..backbones.registry import describe_backbone
-from ..backbones.text_encoder import TextEncoder
-from .holding_back import fairness_warnings, rows_to_hold_back
+from .encoding import encode_examples
+from .learning import fitted, held_back_rows, scored
 from .options import check_writable, show_notes
-from .summary import accuracy_lines, held_back_scores, tree_lines
-from ..estimator.classifier import HiCEMClassifier
-from ..estimator.discovery import LimitWarning
-from ..estimator.folder import StoredExamples, naming_arguments
-from ..estimator.labels_file import LABELS, save_labels
-from ..estimator.outliers import OutlierWarning
+from .reading import read_examples, reading_lines
+from .summary import accuracy_lines, tree_lines
 from ..estimator.settings import counts_by_column
 from ..hierarchy import Hierarchy
 from ..inputs.answers import read_candidates
-from ..inputs.codes import Codes
-from ..inputs.folders import read_class_folders
-from ..inputs.labelled import Labelled, read_labelled
-from ..inputs.roles import Roles
+from ..inputs.labelled import Labelled
 from ..inputs.source import REVIEW_PAGE, describe_source, save_training_features
-from ..inputs.tables import TableOptions
+from ..project.classifier import HiCEMClassifier
+from ..project.folder import StoredExamples, naming_arguments
+from ..project.labels_file import LABELS, save_labels
 from ..support.downloads import MissingData
-from ..support.image_files import any_oblong, levels_of, open_image
 from ..support.runtime import pick_device
 from ..support.storage import Array, fingerprint
 from ..workbench.history import HISTORY
@@ -57,84 +47,6 @@ def _check_destination(folder: Path, *, overwrite: bool) -> None:
         raise ValueError(f"{folder} holds other files than a model. Give --out a new or empty folder.")
     check_writable(folder / "model.json")
     refuse_if_served(folder)
-
-# %% ../../nbs/api/cli/fit.ipynb #b2f59c55
-def _listed(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
-
-
-def _reading(examples: Labelled) -> list[str]:
-    roles, classes = examples.roles, np.unique(examples.classes).tolist()
-    unknown = int(examples.concepts.isna().to_numpy().sum())
-    held, split = examples.held_back, roles.split or "the images' folders"
-    parts = {
-        "Rows": f"{len(examples.rows):,}",
-        "Target": f"{roles.target} ({_listed(classes)})",
-        "Concepts": _listed(list(examples.concepts)) + (f" ({unknown:,} unknown)" if unknown else ""),
-        "Images": roles.image,
-        "Texts": roles.text,
-        "Features": _listed(roles.features),
-        "Groups": examples.groups is not None and f"{roles.group} ({len(set(examples.groups)):,})",
-        "Split": held is not None and f"{split} ({(~held).sum():,} rows to fit on, {held.sum():,} to test)",
-        "Not used": _listed(roles.ignored),
-    }
-    return [*examples.notes, *(f"{name + ':':<10}{text}" for name, text in parts.items() if text)]
-
-# %% ../../nbs/api/cli/fit.ipynb #6b3bb235
-def _view(images: Sequence[Path], given: dict[str, Any]) -> dict[str, Any]:
-    levels = given["levels"] or levels_of(images)
-    if levels:
-        show_notes(
-            [f"In deep images, {levels[0]:g} is black and {levels[1]:g} is white; --levels changes that."]
-        )
-    if all(np.asarray(open_image(path, levels)).max() < 32 for path in images[:: max(1, len(images) // 20)]):
-        show_notes(
-            ["Warning: the images are nearly black. If they are 16-bit colour, save them with 8 bits."]
-        )
-    return {"whole": not given["crop"] and any_oblong(images), "levels": levels}
-
-
-def _features(examples: Labelled, given: dict[str, Any]) -> tuple[Array, dict[str, Any] | None]:
-    "The features, and the record of the backbone that made them."
-    if examples.features is not None:
-        return examples.features, None
-    places = {name: given[name] for name in ("models", "device")}
-    if examples.texts:
-        show_notes([f"Encoding {len(examples.rows):,} texts with {given['text_model']}."])
-        return TextEncoder(given["text_model"], **places).transform(examples.texts), None
-    name = given["backbone"] or ("siglip" if examples.concepts.empty else "dinov2-small")
-    encoder = ImageEncoder(name, cache=given["cache"], **places, **_view(examples.images or [], given)).fit()
-    show_notes([f"Encoding {len(examples.rows):,} images with {encoder.backbone_.name}."])
-    return encoder.transform(examples.images), describe_backbone(name, encoder.backbone_, given["device"])
-
-# %% ../../nbs/api/cli/fit.ipynb #3d310df8
-_SETTINGS = ("depth", "sides", "method", "max_children", "n_children", "max_epochs")
-
-
-def _fitted(examples: Labelled, features: Array, rows: Array, given: dict[str, Any]) -> HiCEMClassifier:
-    settings = {name: given[name] for name in _SETTINGS if given[name] is not None}
-    categories = (examples.concepts.columns[list(group)].tolist() for group in examples.categories)
-    settings["exclusive"] = {names[0].partition(":")[0]: names for names in categories} or None
-    model = HiCEMClassifier(**settings, device=given["device"], random_state=given["seed"])
-    groups = None if examples.groups is None else examples.groups[rows]
-    concepts = None if examples.concepts.empty else examples.concepts[rows]
-    show_notes([f"Fitting on {rows.sum():,} rows."])
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("ignore", OutlierWarning)  # the notes have the table's rows
-        warnings.simplefilter("always", LimitWarning)
-        model.fit(features[rows], examples.classes[rows], concepts=concepts, groups=groups)
-    for message in (str(warning.message).replace("max_children", "--max-children") for warning in caught):
-        show_notes([f"Warning: {message.replace('n_children', '--children')}"])
-    return model
-
-
-def _scores(model: HiCEMClassifier, examples: Labelled, features: Array, held: Array) -> dict[str, Any]:
-    held_back = features[held], examples.classes[held], examples.concepts[held]
-    scores: dict[str, Any] = {**held_back_scores(model, *held_back, examples.classes[~held])}
-    if examples.groups is not None:
-        sizes = np.unique(examples.groups[held], return_counts=True)[1]
-        scores |= {"groups": len(sizes), "trials": float(sizes.sum() ** 2 / (sizes @ sizes))}
-    return scores | {"warnings": fairness_warnings(examples, features, held)}
 
 # %% ../../nbs/api/cli/fit.ipynb #4675a9f4
 def _name(model: HiCEMClassifier, features: Array, candidates: Any, given: dict[str, Any]) -> None:
@@ -161,13 +73,10 @@ def _fit_and_save(examples: Labelled, given: dict[str, Any]) -> HiCEMClassifier:
         raise ValueError(
             "Only pictures and texts can be named automatically. Leave out --names and --candidates."
         )
-    features, backbone = _features(examples, given)
-    share = (0.0 if by_class else 0.2) if given["hold_back"] is None else given["hold_back"]
-    held = rows_to_hold_back(examples, share, given["seed"])
-    if share and examples.groups is not None and not held.any():
-        reason = "too few rows are in groups that can be spared; each class needs several groups"
-        show_notes([f"Warning: nothing is held back, since {reason}. Check --group."])
-    model = _fitted(examples, features, ~held, given)
+    features, record = encode_examples(examples, given)
+    backbone = None if examples.texts else record
+    held = held_back_rows(examples, features, given)
+    model = fitted(examples, features, ~held, given)
     source = model.source_ = describe_source(given["labels"], examples, ~held, backbone)
     source |= {
         "features_digest": fingerprint(features[~held]),
@@ -175,7 +84,7 @@ def _fit_and_save(examples: Labelled, given: dict[str, Any]) -> HiCEMClassifier:
     }
     if candidates or (by_class and examples.features is None if given["names"] is None else given["names"]):
         _name(model, features[~held], candidates, given)
-    source["held_back"] = _scores(model, examples, features, held) if held.any() else None
+    source["held_back"] = scored(model, examples, features, held) if held.any() else None
     table = StoredExamples(source, features[~held], features[held]).labels(model) if by_class else None
     _check_destination(out := given["out"], overwrite=given["overwrite"])  # another fit may have finished
     with taking_turns(out):
@@ -186,25 +95,12 @@ def _fit_and_save(examples: Labelled, given: dict[str, Any]) -> HiCEMClassifier:
         show_notes(save_labels(out, table))
     return model
 
-# %% ../../nbs/api/cli/fit.ipynb #897d0d34
-def _examples(given: dict[str, Any]) -> Labelled:
-    if given["labels"].is_dir():
-        reading = {name: given[name] for name in ("exact_classes", "skip_unreadable")}
-        return read_class_folders(given["labels"], own_split=given["hold_back"] is None, **reading)
-    at_random = given["hold_back"] is not None
-    columns = (given[name] for name in ("target", "image_column", "concept", "feature", "ignore", "group"))
-    roles = Roles(*columns)._replace(split="" if at_random else given["split"], text=given["text"])
-    options = TableOptions(given["encoding"], given["sheet"], given["decimal"])
-    codes = Codes(given["yes"], given["no"], given["unknown"])
-    reading = {name: given[name] for name in ("image_folder", "exact_classes", "skip_unreadable")}
-    return read_labelled(given["labels"], roles, options, codes=codes, test_values=given["test"], **reading)
-
 # %% ../../nbs/api/cli/fit.ipynb #3a8b5d96
 def run_fit(given: dict[str, Any]) -> None:
     "Do what `hicem fit` was asked, given its arguments by name."
     _check_destination(given["out"], overwrite=given["overwrite"])
     pick_device(given["device"])
-    show_notes(_reading(examples := _examples(given)))
+    show_notes(reading_lines(examples := read_examples(given)))
     model = _fit_and_save(examples, given)
     lines = ["", *tree_lines(model), ""]
     if not model.hierarchy_.sub_concepts and model.depth:

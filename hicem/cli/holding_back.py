@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 from sklearn.neighbors import NearestNeighbors
 
-from ..estimator.fitting import fit_scaling, hold_out
+from ..estimator.holding_out import hold_out
+from ..estimator.scaling import fit_scaling
 from ..inputs.codes import names_the_classes
 from ..inputs.labelled import Labelled
 from ..inputs.splits import sounds_like_a_group

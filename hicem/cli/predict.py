@@ -21,13 +21,14 @@ from ..backbones.registry import restore_backbone
 from ..backbones.text_encoder import TextEncoder
 from .options import check_output_file, show_notes
 from .summary import reading_order
-from ..estimator.classifier import HiCEMClassifier, load
-from ..estimator.folder import as_fitted
 from ..hierarchy import Hierarchy
 from ..inputs.codes import Codes
-from ..inputs.corrections import parse_corrections, read_corrections, settle_categories
+from ..inputs.corrections import parse_corrections, read_corrections
 from ..inputs.tables import TableOptions
 from ..inputs.unlabelled import Unlabelled, read_unlabelled
+from ..models.interventions import settle_categories
+from ..project.classifier import HiCEMClassifier, load
+from ..project.folder import as_fitted
 from ..support.image_files import any_oblong
 from ..support.storage import Array, atomic_path
 from ..support.text_files import inert

@@ -9,10 +9,10 @@ __all__ = ['run_rename']
 from pathlib import Path
 
 from .editing import editing, show_result
-from ..estimator.classifier import HiCEMClassifier, load
 from ..hierarchy import Hierarchy
 from ..inputs.corrections import find_concept
 from ..inputs.source import stored_features
+from ..project.classifier import HiCEMClassifier, load
 from ..workbench.history import has_history
 from ..workbench.turns import taking_turns
 

@@ -19,11 +19,11 @@ from ..backbones.encoder import ImageEncoder
 from ..backbones.registry import restore_backbone
 from .options import check_output_file, show_notes
 from .summary import accuracy_lines, concept_table
-from ..estimator.changes import trail
-from ..estimator.classifier import HiCEMClassifier, load
 from ..estimator.pictures import regions, shown_rows
 from ..explain.regions import data_address, small_jpeg, spotlight
 from ..inputs.source import REVIEW_PAGE, recorded_levels, training_features, training_images
+from ..project.changes import trail
+from ..project.classifier import HiCEMClassifier, load
 from ..support.image_files import open_image
 from ..support.progress import progress
 from ..support.storage import Array, write_text

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..estimator.classifier import HiCEMClassifier
 from ..evaluation import lenders
 from ..hierarchy import Hierarchy
+from ..project.classifier import HiCEMClassifier
 from ..support.storage import Array
 
 # %% ../../nbs/api/cli/summary.ipynb #1f2d70ac

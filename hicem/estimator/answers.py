@@ -19,12 +19,12 @@ import numpy as np
 from .state import State
 from .tree import LabelledTree, add_children, assign, drop, free_numbers, on_side
 from ..hierarchy import Hierarchy, Side
-from ..inputs.tables import fold
 from ..splitting.cuts import typicality
 from ..splitting.partitions import on_sphere
 from ..splitting.spreading import questions, spread
 from ..splitting.views import Space
 from ..support.storage import Array
+from ..support.text_files import fold
 
 # %% ../../nbs/api/estimator/answers.ipynb #bf722005
 _OTHER = "other"

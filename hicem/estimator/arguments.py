@@ -19,8 +19,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from ..hierarchy import Hierarchy
-from ..inputs.corrections import settle_categories
-from ..models.interventions import InterventionRules
+from ..models.interventions import InterventionRules, settle_categories
 from ..support.storage import Array
 
 # %% ../../nbs/api/estimator/arguments.ipynb #1be0242f

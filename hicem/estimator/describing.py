@@ -15,7 +15,6 @@ from sklearn.preprocessing import normalize
 
 from ..backbones.base import ImageTextBackbone
 from ..backbones.encoder import ImageEncoder
-from ..backbones.nouns import embedded_nouns
 from ..backbones.text_encoder import TextEncoder, listed_texts
 from ..datasets.pictures import listed_pictures
 from .answers import given_answers, is_provisional
@@ -23,8 +22,9 @@ from .resplitting import split_by_scores
 from .settings import top_column
 from .state import State
 from .tree import free_numbers, on_side, rename, strongest_rows
-from ..group_names import best_names, contrast_scores, distinctive_words
 from ..hierarchy import Hierarchy, Side
+from ..naming.groups import best_names, contrast_scores, distinctive_words
+from ..naming.nouns import embedded_nouns
 from ..splitting.views import Space
 from ..support.storage import Array
 

@@ -15,7 +15,7 @@ from ..backbones.base import ImageTextBackbone
 from .arguments import untensored
 from .state import State
 from ..hierarchy import Hierarchy
-from ..naming import Name, name_concepts
+from ..naming.probes import Name, name_concepts
 
 # %% ../../nbs/api/estimator/names.ipynb #9039fe0f
 def _distinct_names(hierarchy: Hierarchy, proposals: Mapping[int, Sequence[Name]]) -> dict[str, str]:

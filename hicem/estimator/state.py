@@ -15,12 +15,12 @@ import torch
 from torch import Tensor
 
 from .arguments import read_interventions
-from .fitting import Scaling
+from .scaling import Scaling
 from .tree import LabelledTree
 from ..hierarchy import Hierarchy, hierarchy_from_json, hierarchy_to_json
-from ..inputs.corrections import settle_categories
 from ..models.base import Prediction
 from ..models.hicem import HiCEM
+from ..models.interventions import settle_categories
 from ..models.obedient import ObedientHiCEM
 from ..support.runtime import seeded
 from ..support.storage import Array

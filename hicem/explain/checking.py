@@ -13,13 +13,16 @@ from .contributions import settled_values, used_probs
 from ..models.hicem import HiCEM
 
 # %% ../../nbs/api/explain/checking.ipynb #28403b40
-def check_values(network: HiCEM, encoded: list[Tensor], marks: Tensor) -> Tensor:
+def check_values(network: HiCEM, encoded: list[Tensor], interventions: Tensor) -> Tensor:
     "The (examples, concepts) value of checking each concept; NaN where the interventions settle it."
-    probs, now = used_probs(network, encoded, marks), network.decide(encoded, marks).logits.log_softmax(1)
-    values, is_open = torch.zeros_like(probs), settled_values(network, marks).isnan()
+    probs, now = (
+        used_probs(network, encoded, interventions),
+        network.decide(encoded, interventions).logits.log_softmax(1),
+    )
+    values, is_open = torch.zeros_like(probs), settled_values(network, interventions).isnan()
     for column in is_open.any(0).nonzero()[:, 0].tolist():
         for answer, chance in ((1, probs[:, column]), (0, 1 - probs[:, column])):
-            supposed = marks.clone()
+            supposed = interventions.clone()
             supposed[:, column] = answer
             then = network.decide(encoded, supposed).logits.log_softmax(1)
             values[:, column] += chance * (then.exp() * (then - now)).sum(1)

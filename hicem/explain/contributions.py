@@ -14,33 +14,36 @@ from ..models.hicem import HiCEM, sides_by_level
 from ..models.obedient import ObedientHiCEM
 
 # %% ../../nbs/api/explain/contributions.ipynb #cf9a8a2f
-def used_probs(network: HiCEM, encoded: list[Tensor], marks: Tensor) -> Tensor:
-    "The (examples, concepts) probabilities that `network.decide(encoded, marks)` mixes with."
+def used_probs(network: HiCEM, encoded: list[Tensor], interventions: Tensor) -> Tensor:
+    "The (examples, concepts) probabilities that `network.decide(encoded, interventions)` mixes with."
     scores = encoded[len(network.hierarchy.levels) :]
-    return torch.cat(network._probs(scores, network.rules.resolve(marks).T)).T
+    return torch.cat(network._probs(scores, network.rules.resolve(interventions).T)).T
 
 
-def settled_values(network: HiCEM, marks: Tensor) -> Tensor:
+def settled_values(network: HiCEM, interventions: Tensor) -> Tensor:
     "1 or 0 for each concept that the interventions decide, directly or through its side; else NaN."
-    rules, resolved = network.rules, network.rules.resolve(marks)
+    rules, resolved = network.rules, network.rules.resolve(interventions)
     present, absent = ((resolved == value).to(rules.turns_on) for value in (1, 0))
     return resolved.masked_fill(absent @ rules.turns_on.T + present @ rules.turns_off.T > 0, 0)
 
 # %% ../../nbs/api/explain/contributions.ipynb #9a163aa6
-def _precedent_terms(network: ObedientHiCEM, encoded: list[Tensor], marks: Tensor) -> Tensor:
-    terms, so_far = encoded[0].new_zeros(*marks.shape, network.n_classes), torch.full_like(marks, torch.nan)
-    for column in (~marks.isnan()).any(0).nonzero()[:, 0].tolist():
-        so_far[:, column] = marks[:, column]
+def _precedent_terms(network: ObedientHiCEM, encoded: list[Tensor], interventions: Tensor) -> Tensor:
+    terms, so_far = (
+        encoded[0].new_zeros(*interventions.shape, network.n_classes),
+        torch.full_like(interventions, torch.nan),
+    )
+    for column in (~interventions.isnan()).any(0).nonzero()[:, 0].tolist():
+        so_far[:, column] = interventions[:, column]
         moved = network.decide(encoded, so_far).logits - HiCEM.decide(network, encoded, so_far).logits
         terms[:, column] = moved - terms.sum(1)
     return terms
 
 
-def contributions(network: HiCEM, encoded: list[Tensor], marks: Tensor) -> Tensor:
+def contributions(network: HiCEM, encoded: list[Tensor], interventions: Tensor) -> Tensor:
     "The (examples, concepts, classes) terms that add up to the logits, less the bias."
     if not isinstance(network.head, torch.nn.Linear):
         raise ValueError("Only a linear label predictor's logit is a sum of terms. Train with head='linear'.")
-    hierarchy, probs = network.hierarchy, used_probs(network, encoded, marks)
+    hierarchy, probs = network.hierarchy, used_probs(network, encoded, interventions)
     weights = network.head.weight.unflatten(1, (hierarchy.n_top, -1))
     terms = probs.new_zeros(*probs.shape, network.n_classes)
     reach: dict[Side, tuple[int, Tensor]] = {}  # each side's top-level concept and weight
@@ -51,4 +54,8 @@ def contributions(network: HiCEM, encoded: list[Tensor], marks: Tensor) -> Tenso
             reach[side] = top, above * (prob if side.positive else 1 - prob)
             if not hierarchy.children(side):
                 terms[:, side.concept] += reach[side][1] * (weights[:, top] @ embedding).T
-    return terms + _precedent_terms(network, encoded, marks) if isinstance(network, ObedientHiCEM) else terms
+    return (
+        terms + _precedent_terms(network, encoded, interventions)
+        if isinstance(network, ObedientHiCEM)
+        else terms
+    )

@@ -85,17 +85,17 @@ def _concept_table(network: HiCEM, encoded: list[Tensor], interventions: Tensor,
 def explain_example(
     network: HiCEM,
     features: Tensor,  # (1, features)
-    marks: Tensor,  # (1, concepts): the interventions
+    interventions: Tensor,  # (1, concepts): the interventions
     classes: Sequence[Any],
     label: Any = None,  # by default, the predicted class
 ) -> Explanation:
     "Explain one class's logit for one example."
     if label is not None and label not in classes:
         raise ValueError(f"There is no class {label!r}. Choose one of classes_, such as {list(classes[:5])}.")
-    logits = network(features, interventions=marks).logits[0].detach()
+    logits = network(features, interventions=interventions).logits[0].detach()
     target = int(logits.argmax()) if label is None else classes.index(label)
     order, lines = zip(*network.hierarchy.outline().items(), strict=True)
-    table = _concept_table(network, network.encode(features), marks, target).iloc[list(order)]
+    table = _concept_table(network, network.encode(features), interventions, target).iloc[list(order)]
     unsettled, bias = table["check_value"].dropna(), network.head.get_parameter("bias")[target].item()
     check_next = unsettled.idxmax() if len(unsettled) else None
     probability, logit = logits.softmax(0)[target].item(), logits[target].item()

@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
 from .images import file_spelling
-from .tables import TableOptions, fold, read_table
-from ..support.text_files import clean_cell, decode, inert
+from .tables import TableOptions, read_table
+from ..support.text_files import clean_cell, decode, fold, inert
 
 # %% ../../nbs/api/inputs/answers.ipynb #84d7793f
 def _parts(key: str) -> tuple[str, ...]:

@@ -17,9 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .numbers import number_readings
-from .tables import Table, fold
+from .tables import Table
 from .values import parse_flag, read_flags
 from ..support.storage import Array
+from ..support.text_files import fold
 
 # %% ../../nbs/api/inputs/codes.ipynb #76aed632
 class Codes(NamedTuple):

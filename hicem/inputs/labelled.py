@@ -21,9 +21,10 @@ from .numbers import outlier_notes, read_numbers
 from .problems import describe_rows
 from .roles import Roles, assign_roles, is_categorical
 from .splits import read_group_column, read_split, split_by_folders
-from .tables import Table, TableOptions, fold, read_table
+from .tables import Table, TableOptions, read_table
 from .values import parse_flag, read_classes, read_image_paths, with_a_text
 from ..support.storage import Array
+from ..support.text_files import fold
 
 # %% ../../nbs/api/inputs/labelled.ipynb #3f486f44
 class Labelled(NamedTuple):

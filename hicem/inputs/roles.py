@@ -19,8 +19,9 @@ from .images import IMAGE_SUFFIXES
 from .numbers import number_readings
 from .searching import columns_of_ids, names_an_image, path_in
 from .splits import may_be_a_split, sounds_like_a_group, split_column, split_evidence
-from .tables import Table, fold
+from .tables import Table
 from .values import parse_flag
+from ..support.text_files import fold
 
 # %% ../../nbs/api/inputs/roles.ipynb #2b891943
 class Roles(NamedTuple):

@@ -18,9 +18,10 @@ import pandas as pd
 
 from .codes import Codes, code_key, recoded
 from .problems import describe_rows
-from .tables import Table, fold
+from .tables import Table
 from .values import parse_flag
 from ..support.storage import Array
+from ..support.text_files import fold
 
 # %% ../../nbs/api/inputs/splits.ipynb #34ada1da
 _PARTS = {

@@ -16,8 +16,9 @@ import numpy as np
 from .images import locate_images, report_bad_files, unreadable_images
 from .problems import describe_rows
 from .searching import search_images
-from .tables import Table, fold
+from .tables import Table
 from ..support.storage import Array
+from ..support.text_files import fold
 
 # %% ../../nbs/api/inputs/values.ipynb #90bb25bc
 _FLAGS = {

@@ -27,9 +27,9 @@ class Prediction(NamedTuple):
     embeddings: Tensor  # (examples, bottleneck concepts, width), after interventions
 
 
-def override(probs: Tensor, marks: Tensor | None) -> Tensor:
-    "`probs`, with the interventions `marks` in place wherever those are not NaN."
-    return probs if marks is None else torch.where(marks.isnan(), probs, marks)
+def override(probs: Tensor, interventions: Tensor | None) -> Tensor:
+    "`probs`, with the `interventions` in place wherever those are not NaN."
+    return probs if interventions is None else torch.where(interventions.isnan(), probs, interventions)
 
 # %% ../../nbs/api/models/base.ipynb #5d3dbe9b
 def check_embedding_size(size: int) -> None:
@@ -65,15 +65,15 @@ class ConceptModel(nn.Module):
         finally:
             self._fusing = before
 
-    def practice_marks(self, marks: Tensor, labels: Tensor) -> Tensor:
+    def to_practise(self, interventions: Tensor, labels: Tensor) -> Tensor:
         "The interventions to train on, given those that RandInt drew from the concept `labels`."
-        return marks
+        return interventions
 
     def encode(self, features: Tensor) -> list[Tensor]:
         "Everything that does not depend on interventions."
         raise NotImplementedError
 
-    def decide(self, encoded: list[Tensor], marks: Tensor | None = None) -> Prediction:
+    def decide(self, encoded: list[Tensor], interventions: Tensor | None = None) -> Prediction:
         "Finish a prediction. Where interventions disagree, the parent's own wins."
         raise NotImplementedError
 

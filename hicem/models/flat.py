@@ -27,8 +27,8 @@ class CBM(ConceptModel):
     def encode(self, features: Tensor) -> list[Tensor]:
         return [self.scorer(features).sigmoid()]
 
-    def decide(self, encoded: list[Tensor], marks: Tensor | None = None) -> Prediction:
-        bottleneck = override(encoded[0], marks)
+    def decide(self, encoded: list[Tensor], interventions: Tensor | None = None) -> Prediction:
+        bottleneck = override(encoded[0], interventions)
         return Prediction(self.head(bottleneck), encoded[0], bottleneck[..., None])
 
 # %% ../../nbs/api/models/flat.ipynb #96b20be6
@@ -54,7 +54,7 @@ class CEM(ConceptModel):
         pairs = F.leaky_relu(self.generators(features)).unflatten(1, (len(self.hierarchy), -1))
         return [*pairs.chunk(2, dim=2), self.scorer(pairs).squeeze(2).sigmoid()]
 
-    def decide(self, encoded: list[Tensor], marks: Tensor | None = None) -> Prediction:
+    def decide(self, encoded: list[Tensor], interventions: Tensor | None = None) -> Prediction:
         positive, negative, probs = encoded
-        mixed = torch.lerp(negative, positive, override(probs, marks)[..., None])
+        mixed = torch.lerp(negative, positive, override(probs, interventions)[..., None])
         return Prediction(self.head(mixed.flatten(1)), probs, mixed)

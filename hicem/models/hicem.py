@@ -192,9 +192,11 @@ class HiCEM(ConceptModel):
     def _learning(self) -> bool:
         return self.training and torch.is_grad_enabled()
 
-    def practice_marks(self, marks: Tensor, labels: Tensor) -> Tensor:
+    def to_practise(self, interventions: Tensor, labels: Tensor) -> Tensor:
         return (
-            drop_sides(marks, labels, self.rules.siblings) if self._learning and self.side_dropout else marks
+            drop_sides(interventions, labels, self.rules.siblings)
+            if self._learning and self.side_dropout
+            else interventions
         )
 
     def encode(self, features: Tensor) -> list[Tensor]:
@@ -235,12 +237,12 @@ class HiCEM(ConceptModel):
         probs, embeddings = fused_tree(self._parts, top, interventions, SHARPNESS, parameters)
         return Prediction(self.head(embeddings.flatten(1)), probs, embeddings)
 
-    def decide(self, encoded: list[Tensor], marks: Tensor | None = None) -> Prediction:
+    def decide(self, encoded: list[Tensor], interventions: Tensor | None = None) -> Prediction:
         if len(encoded) == 1:
-            return self._decide_fused(encoded[0], marks)
+            return self._decide_fused(encoded[0], interventions)
         preliminary, scores = encoded[: len(self._joins)], encoded[len(self._joins) :]
         own = self._probs(scores, None)
-        used = own if marks is None else self._probs(scores, self.rules.resolve(marks).T)
+        used = own if interventions is None else self._probs(scores, self.rules.resolve(interventions).T)
         embeddings = self._joins[-1].embeddings(used[-1], preliminary[-1])
         for depth, link in reversed(list(enumerate(self._links))):
             side_embeddings = link.fold_embeddings(embeddings, preliminary[depth])
@@ -249,8 +251,8 @@ class HiCEM(ConceptModel):
         return Prediction(self.head(embeddings.flatten(1)), torch.cat(own).T, embeddings)
 
 # %% ../../nbs/01_hicem.ipynb #3516f09a
-def as_loop(model: HiCEM, features: Tensor, marks: Tensor) -> Prediction:
-    "What `model` predicts under the interventions `marks`, computed by `loop_forward`."
+def as_loop(model: HiCEM, features: Tensor, interventions: Tensor) -> Prediction:
+    "What `model` predicts under the `interventions`, computed by `loop_forward`."
     weights = [*model.generators.weight.split(model.embedding_size)]
     biases = [*model.generators.bias.split(model.embedding_size)]
     for link in model._links:
@@ -258,5 +260,5 @@ def as_loop(model: HiCEM, features: Tensor, marks: Tensor) -> Prediction:
         biases += link.bias.squeeze(2).unbind()
     sides = [side for level in sides_by_level(model.hierarchy) for side in level]
     generators = dict(zip(sides, zip(weights, biases, strict=True), strict=True))
-    resolved = model.rules.resolve(marks)
+    resolved = model.rules.resolve(interventions)
     return loop_forward(generators, model.scorer, model.head, model.hierarchy, features, resolved)

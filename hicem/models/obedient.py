@@ -73,20 +73,23 @@ class ObedientHiCEM(HiCEM):
         logs = log_likelihoods(Precedents(self.chances, self.shares), present, absent)
         return logs.log_softmax(1) + math.log(self.n_classes)
 
-    def decide(self, encoded: list[Tensor], marks: Tensor | None = None) -> Prediction:
-        prediction = super().decide(encoded, marks)
-        if marks is None or not self.shares.numel() or marks.isnan().all():
+    def decide(self, encoded: list[Tensor], interventions: Tensor | None = None) -> Prediction:
+        prediction = super().decide(encoded, interventions)
+        if interventions is None or not self.shares.numel() or interventions.isnan().all():
             return prediction
-        stated = (self.rules.drop_overruled(marks) == 1).to(self.shares)
+        stated = (self.rules.drop_overruled(interventions) == 1).to(self.shares)
         # Unlike the network, the precedents do not take a present child's siblings to be absent.
-        present, absent = stated @ self.rules.turns_on > 0, (stated @ self.rules.turns_off > 0) | (marks == 0)
+        present, absent = (
+            stated @ self.rules.turns_on > 0,
+            (stated @ self.rules.turns_off > 0) | (interventions == 0),
+        )
         trusted = self.doubted == 0
         opinion, evidence = prediction.logits, self._evidence(present & trusted, absent & trusted)
         if not trusted.all():
-            unmoved = super().decide(encoded, marks.masked_fill(~trusted, torch.nan)).logits
+            unmoved = super().decide(encoded, interventions.masked_fill(~trusted, torch.nan)).logits
             opinion = (opinion + unmoved) / 2 + self._evidence(present, absent) - evidence
         logits = torch.logaddexp(opinion, opinion.logsumexp(1, keepdim=True) - SAY) + evidence
-        left_alone = marks.isnan().all(1, keepdim=True)
+        left_alone = interventions.isnan().all(1, keepdim=True)
         return prediction._replace(logits=torch.where(left_alone, prediction.logits, logits))
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:

@@ -26,7 +26,7 @@ from flask import (
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
-from ..estimator.classifier import HiCEMClassifier
+from ..project.classifier import HiCEMClassifier
 from .edits import carry_out, field, listed
 from .exhibits import UPLOAD_BYTES, Exhibits
 from .exports import export_folders, export_labels, export_model

@@ -9,12 +9,11 @@ __all__ = ['field', 'listed', 'carry_out']
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from ..estimator.changes import title
-from ..estimator.classifier import HiCEMClassifier
-from ..estimator.folder import naming_arguments
 from ..hierarchy import _step
-from ..inputs.tables import fold
-from ..support.text_files import clean_cell
+from ..project.changes import title
+from ..project.classifier import HiCEMClassifier
+from ..project.folder import naming_arguments
+from ..support.text_files import clean_cell, fold
 from .session import Session
 
 # %% ../../nbs/api/workbench/edits.ipynb #501168b6

@@ -20,12 +20,12 @@ from ..backbones.base import Backbone
 from ..backbones.encoder import ImageEncoder
 from ..backbones.registry import restore_backbone
 from ..backbones.text_encoder import TextEncoder
-from ..estimator.classifier import HiCEMClassifier
-from ..estimator.folder import StoredExamples
 from ..estimator.pictures import regions
 from ..explain.regions import small_jpeg, spotlight
 from ..inputs.images import locate_images
 from ..inputs.source import example_keys, recorded_levels
+from ..project.classifier import HiCEMClassifier
+from ..project.folder import StoredExamples
 from ..support.image_files import REMEDY, UNREADABLE, decode_image, why_unreadable
 from ..support.storage import Array
 from .session import Snapshot

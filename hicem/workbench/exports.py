@@ -14,10 +14,10 @@ from zipfile import ZipFile
 
 import pandas as pd
 
-from ..estimator.changes import trail
-from ..estimator.classifier import HiCEMClassifier
-from ..estimator.labels_file import csv_bytes, in_order, remember_labels, write_csv
 from ..inputs.images import file_spelling
+from ..project.changes import trail
+from ..project.classifier import HiCEMClassifier
+from ..project.labels_file import csv_bytes, in_order, remember_labels, write_csv
 from ..support.storage import atomic_path
 from .exhibits import Exhibits
 from .session import Session

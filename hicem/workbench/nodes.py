@@ -14,13 +14,13 @@ from sklearn.manifold import TSNE
 from sklearn.metrics import pairwise_distances_argmin
 
 from ..estimator.answers import is_provisional
-from ..estimator.changes import title
-from ..estimator.classifier import HiCEMClassifier
 from ..estimator.fine import neighbours_among
-from ..estimator.folder import StoredExamples
 from ..estimator.state import State
 from ..estimator.tree import on_side
 from ..hierarchy import Hierarchy, Side
+from ..project.changes import title
+from ..project.classifier import HiCEMClassifier
+from ..project.folder import StoredExamples
 from ..splitting.partitions import on_sphere
 from ..splitting.views import Space
 from ..support.storage import Array, fingerprint

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ..estimator.changes import title
-from ..estimator.classifier import HiCEMClassifier
 from ..estimator.fine import label_scores, leaf_columns, network_scores
-from ..estimator.folder import StoredExamples, as_fitted
+from ..project.changes import title
+from ..project.classifier import HiCEMClassifier
+from ..project.folder import StoredExamples, as_fitted
 from ..support.storage import Array
 from .nodes import place
 

@@ -19,8 +19,8 @@ from typing import Any
 
 import torch
 
-from ..estimator.classifier import HiCEMClassifier, load
-from ..estimator.folder import as_fitted
+from ..project.classifier import HiCEMClassifier, load
+from ..project.folder import as_fitted
 from ..support.progress import watching
 from ..support.storage import load_arrays, save_arrays
 from .history import HISTORY

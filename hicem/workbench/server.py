@@ -18,7 +18,7 @@ from typing import Any, Self
 
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-from ..estimator.folder import attach_examples
+from ..project.folder import attach_examples
 from .app import Bench, create_app
 from .session import Session
 from .turns import claim, taking_turns

@@ -15,14 +15,14 @@ from pathlib import Path
 from threading import RLock
 from typing import Any
 
-from ..estimator.changes import changes
-from ..estimator.classifier import HiCEMClassifier, load
 from ..estimator.fine import label_scores, leaf_columns
-from ..estimator.folder import as_fitted, open_examples
-from ..estimator.labels_file import save_labels
 from ..estimator.pictures import with_pictures
 from ..estimator.state import State, frozen_network
 from ..inputs.source import recorded_levels
+from ..project.changes import changes
+from ..project.classifier import HiCEMClassifier, load
+from ..project.folder import as_fitted, open_examples
+from ..project.labels_file import save_labels
 from ..support.storage import Array, file_digest, fingerprint, load_json, save_json
 from .history import HISTORY, History, take_apart
 

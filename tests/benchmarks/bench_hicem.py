@@ -16,8 +16,8 @@ class Loop(HiCEM):
     def encode(self, features):
         return [features]
 
-    def decide(self, encoded, marks=None):
-        return as_loop(self, encoded[0], marks)
+    def decide(self, encoded, interventions=None):
+        return as_loop(self, encoded[0], interventions)
 
 
 def new_model(kind):

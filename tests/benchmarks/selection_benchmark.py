@@ -20,7 +20,7 @@ from selection_scores import k_means_children, one_to_one_f1, task_label_childre
 
 from hicem import HiCEMClassifier
 from hicem.estimator import learning
-from hicem.estimator.fitting import fit_scaling
+from hicem.estimator.scaling import fit_scaling
 from hicem.hierarchy import Side
 from hicem.support.provenance import library_versions
 from hicem.support.storage import save_json

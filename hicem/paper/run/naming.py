@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ...naming import name_concepts
+from ...naming.probes import name_concepts
 from .baselines import embedded_text
 from .scoring import Outcome
 from .stages import Trial
