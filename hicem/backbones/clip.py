@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from safetensors.torch import load_file
+from torch import Tensor, nn
 
 from .base import ImageTextBackbone, Preprocessing
 from .checkpoints import Checkpoint, find_checkpoint
@@ -33,6 +34,49 @@ def _load(checkpoint: Checkpoint) -> Any:
             f"{checkpoint.weights} does not fit its open_clip_config.json. Get both files again."
         ) from error
     return model.eval()
+
+# %% ../../nbs/api/backbones/clip.ipynb #c3763068
+def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], len(weight), device="meta")
+    layer.weight, layer.bias = nn.Parameter(weight.detach()), nn.Parameter(bias.detach())
+    return layer
+
+
+class _Block(nn.Module):
+    def __init__(self, block: Any, *, last: bool) -> None:
+        super().__init__()
+        attention, widen, narrow = block.attn, block.mlp.c_fc, block.mlp.c_proj
+        self.heads, self.wanted = attention.num_heads, slice(1 if last else None)
+        self.norm1, self.norm2 = block.ln_1, block.ln_2
+        self.project = _linear(attention.in_proj_weight, attention.in_proj_bias)
+        self.merge = _linear(attention.out_proj.weight, attention.out_proj.bias)
+        self.fc1 = _linear(widen.weight * 1.702, widen.bias * 1.702)
+        self.activation_fn = nn.SiLU(inplace=True)
+        self.fc2 = _linear(narrow.weight / 1.702, narrow.bias)
+
+    def forward(self, states: Tensor) -> Tensor:
+        projected = self.project(self.norm1(states)).unflatten(2, (3, self.heads, -1))
+        queries, keys, values = projected.permute(2, 0, 3, 1, 4)  # each (images, heads, tokens, width)
+        attended = nn.functional.scaled_dot_product_attention(queries[:, :, self.wanted], keys, values)
+        states = states[:, self.wanted] + self.merge(attended.transpose(1, 2).flatten(2))
+        added: Tensor = self.fc2(self.activation_fn(self.fc1(self.norm2(states))))
+        return states + added
+
+# %% ../../nbs/api/backbones/clip.ipynb #39babcc1
+_SIZES_ONLY = {"image_size", "patch_size", "width", "head_width", "layers"}
+
+
+class _ImageTower(nn.Module):
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__()
+        self.network = _load(checkpoint).visual
+        if set(checkpoint.config["model_cfg"]["vision_cfg"]) <= _SIZES_ONLY:  # the blocks are OpenAI's
+            blocks = self.network.transformer.resblocks
+            self.network.transformer = nn.Sequential(*(_Block(b, last=b is blocks[-1]) for b in blocks))
+
+    def forward(self, images: Tensor) -> Tensor:
+        parts = images.split(2) if images.is_cpu else [images]  # two images' states fit a processor's cache
+        return torch.cat([self.network(part) for part in parts])
 
 # %% ../../nbs/api/backbones/clip.ipynb #4fcdd4e7
 def _encode_tokens(model: Any, tokens: torch.Tensor) -> torch.Tensor:
@@ -96,7 +140,8 @@ def clip(
         checkpoint.title(f"CLIP {model}", same_size=shape == _SHAPES[model]),
         Preprocessing(shape[-1], shape[-1], mean=_MEAN, std=_STD),
         checkpoint.identity,
-        lambda: _load(checkpoint).visual,
+        lambda: _ImageTower(checkpoint),
         lambda: _load(checkpoint),
         architecture="CLIP with QuickGELU",
+        tolerates_bfloat16=True,
     )

@@ -20,14 +20,15 @@ def fastest_on_this_cpu() -> torch.dtype:
     return torch.int16 if gains else torch.float32
 
 # %% ../../nbs/api/backbones/precision.ipynb #94042850
-_GELUS = {"GELUTanh": "tanh", "GELUActivation": "none"}  # of transformers, with their approximations
+_FUSED = {"GELUTanh": ("gelu", "tanh"), "GELUActivation": ("gelu", "none"), "SiLU": ("swish", "")}  # by class
 
 
 class _PackedLinear(nn.Module):
-    def __init__(self, layer: nn.Linear, gelu: str | None) -> None:
+    def __init__(self, layer: nn.Linear, fused: tuple[str, str] | None) -> None:
         super().__init__()
         self.packed, self.bias = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach()), layer.bias
-        self.afterwards: tuple[str, list[float], str] = ("gelu", [], gelu) if gelu else ("none", [], "")
+        activation, approximation = fused or ("none", "")
+        self.afterwards: tuple[str, list[float], str] = activation, [], approximation
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, *self.afterwards)
@@ -38,10 +39,10 @@ def _in_bfloat16(network: nn.Module) -> nn.Module:
     network = deepcopy(network).bfloat16()
     for block in list(network.modules()) if torch.cpu._is_avx512_bf16_supported() else []:
         layers = {name: layer for name, layer in block.named_children() if type(layer) is nn.Linear}
-        gelu = _GELUS.get(type(getattr(block, "activation_fn", None)).__name__) if "fc1" in layers else None
+        fused = _FUSED.get(type(getattr(block, "activation_fn", None)).__name__) if "fc1" in layers else None
         for name, layer in layers.items():
-            setattr(block, name, _PackedLinear(layer, gelu if name == "fc1" else None))
-        if gelu:
+            setattr(block, name, _PackedLinear(layer, fused if name == "fc1" else None))
+        if fused:
             block.activation_fn = nn.Identity()
     return network
 
