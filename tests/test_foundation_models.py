@@ -15,6 +15,7 @@ from hicem.backbones import checkpoints
 from hicem.backbones.base import encode_pixels
 from hicem.backbones.clip import CLIP_REPOSITORIES, clip
 from hicem.backbones.dinov2 import dinov2
+from hicem.backbones.registry import describe_backbone, restore_backbone
 from hicem.support.downloads import MissingData
 from hicem.support.storage import file_digest
 
@@ -63,6 +64,16 @@ def test_clip_agrees_with_open_clip_under_quick_gelu(tmp_path, says_quick_gelu):
         np.testing.assert_allclose(
             ours.encode_text(texts, batch_size=batch_size, device="cpu"), expected, atol=1e-5
         )
+
+
+def test_a_model_that_recorded_clip_in_float32_keeps_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("hicem.backbones.base.fastest_on_this_cpu", lambda: torch.int16)
+    write_tiny_clip(tmp_path)
+    backbone, cpu = clip("ViT-L/14", tmp_path), torch.device("cpu")
+    new = describe_backbone("clip", backbone, "cpu")
+    assert restore_backbone(new, tmp_path).precision(cpu) == torch.int16
+    for old in (new | {"precision": "float32"}, {k: v for k, v in new.items() if k != "precision"}):
+        assert restore_backbone(old, tmp_path).precision(cpu) == torch.float32
 
 
 @pytest.mark.parametrize("model", CLIP_REPOSITORIES)

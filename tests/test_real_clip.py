@@ -1,5 +1,8 @@
 """OpenAI's own weights, where they are already downloaded. Nothing is fetched."""
 
+from dataclasses import replace
+from functools import cache
+
 import numpy as np
 import open_clip
 import pytest
@@ -24,7 +27,12 @@ def test_clip_gives_open_clips_features_and_tells_colours_apart(model):
     colours = ["red", "blue"]
     images = [Image.new("RGB", (300, 200), colour) for colour in colours]
 
-    features = ImageEncoder(ours, cache=False, device="cpu").transform(images)
+    ours = replace(ours, build=cache(ours.build))
+    features, fast = (
+        ImageEncoder(ours, cache=False, device="cpu", exact=exact).transform(images)
+        for exact in (True, False)
+    )
+    assert torch.cosine_similarity(torch.tensor(fast), torch.tensor(features)).min() >= 0.995
     texts = ours.encode_text(colours, device="cpu")
     with torch.no_grad():
         expected = theirs.eval().encode_image(torch.stack([*map(prepare, images)]))

@@ -102,9 +102,9 @@ def encoding(folder):
     files = "model.safetensors", "config.json"
     store(Dinov2Model(config), folder / "facebook/dinov2-small", *files, config.to_dict())
     store(create_model("resnet18"), folder / "timm/resnet18.a1_in1k", "model.safetensors")
-    fast = dinov2("small", 28, folder), resnet18(2, 2, 32, folder)
+    fast = synthetic_clip(folder), dinov2("small", 28, folder), resnet18(2, 2, 32, folder)
     exact = [replace(backbone, tolerates_bfloat16=False) for backbone in fast]  # a precision has its own key
-    backbones = "pixels", synthetic_clip(folder), *exact
+    backbones = "pixels", *exact
     return [hicem.ImageEncoder(b, cache=False, device="cpu").transform([PICTURE]) for b in backbones]
 
 

@@ -59,8 +59,7 @@ class _Block(nn.Module):
         queries, keys, values = projected.permute(2, 0, 3, 1, 4)  # each (images, heads, tokens, width)
         attended = nn.functional.scaled_dot_product_attention(queries[:, :, self.wanted], keys, values)
         states = states[:, self.wanted] + self.merge(attended.transpose(1, 2).flatten(2))
-        added: Tensor = self.fc2(self.activation_fn(self.fc1(self.norm2(states))))
-        return states + added
+        return torch.add(states, self.fc2(self.activation_fn(self.fc1(self.norm2(states)))))
 
 # %% ../../nbs/api/backbones/clip.ipynb #39babcc1
 _SIZES_ONLY = {"image_size", "patch_size", "width", "head_width", "layers"}

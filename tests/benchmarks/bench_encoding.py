@@ -1,4 +1,4 @@
-"""Photographs to features with DINOv2 ViT-S/14, the first release's default, against that release.
+"""Photographs to features with DINOv2 ViT-S/14 and with CLIP ViT-L/14, against the first release's float32.
 
 The JPEGs are scikit-learn's two sample photographs, cropped, enlarged and given a sensor's grain. Each side
 is timed for many pictures and for two, and the difference leaves out importing and loading. Where the
@@ -7,6 +7,7 @@ processor has bfloat16, both sides run again with the libraries held to AVX2.
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +15,21 @@ from harness import FIRST_RELEASE, ROOT, Result, checkout, median_seconds, pytho
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-SIZES = {"small": ((500, 375), 66), "12-megapixel": ((4032, 3024), 34)}
-GFLOP = 12.3  # in one picture's matrix products: 257 tokens, 12 layers, width 384
+
+class Case(NamedTuple):
+    backbone: str
+    sizes: dict  # of the pictures, and how many there are
+    gflop: float  # in one picture's matrix products
+    with_bfloat16: float  # the least speed-up
+    without: float
+
+
+CASES = {
+    "DINOv2": Case(
+        "dinov2-small", {"small": ((500, 375), 66), "12-megapixel": ((4032, 3024), 34)}, 12.3, 2, 1.4
+    ),
+    "CLIP": Case("clip", {"small": ((500, 375), 18)}, 162, 3, 1.4),
+}
 AVX2 = dict(ATEN_CPU_CAPABILITY="avx2", ONEDNN_MAX_CPU_ISA="AVX2", MKL_ENABLE_INSTRUCTIONS="AVX2")
 AVX2 |= dict(NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx2,+fma")
 ENCODE = """
@@ -24,16 +38,18 @@ from pathlib import Path
 if "ONEDNN_MAX_CPU_ISA" in os.environ:
     torch.cpu._is_avx512_bf16_supported = torch.cpu._is_vnni_supported = lambda: False
 import hicem
-from hicem.inputs.encoding import encode_images, named_backbone
-if hasattr(hicem, "ImageEncoder"):  # the released function keeps the released arithmetic
+if hasattr(hicem, "ImageEncoder"):
+    from hicem.backbones.registry import named_backbone
     def encode_images(paths, backbone, cache, device):
         return hicem.ImageEncoder(backbone, cache=cache, device=device).transform(paths)
-backbone = named_backbone("dinov2-small")
+else:
+    from hicem.inputs.encoding import encode_images, named_backbone
+backbone = named_backbone(sys.argv[1])
 def timed(paths):
     with tempfile.TemporaryDirectory() as cache:
         start = time.perf_counter()
         return encode_images(paths, backbone, Path(cache), "cpu"), time.perf_counter() - start
-for folder in map(Path, sys.argv[1:]):
+for folder in map(Path, sys.argv[2:]):
     paths = sorted(folder.glob("*.jpg"))
     _, (_, few), (features, many) = timed(paths[:2]), timed(paths[:2]), timed(paths)
     np.save(folder / "features.npy", features)
@@ -52,9 +68,9 @@ def write_photographs(folder, size, count):
     return folder
 
 
-def encoded(code, folders, variables):
+def encoded(code, backbone, folders, variables):
     "For each folder: pictures a second, and their features."
-    rates = map(float, python("-c", ENCODE, *folders, code=code, **variables)[1].split())
+    rates = map(float, python("-c", ENCODE, backbone, *folders, code=code, **variables)[1].split())
     return [(rate, torch.tensor(np.load(f / "features.npy"))) for rate, f in zip(rates, folders, strict=True)]
 
 
@@ -64,19 +80,26 @@ def product_rate(dtype):
     return 2 * 2048**3 / 1e9 / median_seconds(5, product=lambda: square @ square)["product"]
 
 
-def measure():
+def compared(name, case, released, folders):
     has_bfloat16 = torch.cpu._is_avx512_bf16_supported()
-    modes = {"bfloat16": ({}, 2), "AVX2": (AVX2, 1.4)} if has_bfloat16 else {"no bfloat16": ({}, 1.4)}
+    modes = {"bfloat16": ({}, case.with_bfloat16), "AVX2": (AVX2, case.without)}
+    for mode, (variables, target) in (modes if has_bfloat16 else {"no bfloat16": ({}, case.without)}).items():
+        sides = [encoded(code, case.backbone, folders, variables) for code in (released, ROOT)]
+        for size, (before, exact), (now, features) in zip(case.sizes, *sides, strict=True):
+            what, detail = f"{name}, {size} JPEGs, {mode}", f"{now:.1f} and {before:.1f} pictures a second"
+            if size == "small" and not variables:
+                peak = product_rate(torch.bfloat16 if has_bfloat16 else torch.float32)
+                detail += f"; {now * case.gflop / peak:.0%} of the {peak:.0f} GFLOP/s of a large product"
+            yield Result(f"{what}, speed-up", now / before, "x", target, detail=detail)
+            cosine = torch.cosine_similarity(features, exact).min().item()
+            yield Result(f"{what}, least cosine", cosine, "", at_least=0.995)
+
+
+def measure():
     with TemporaryDirectory() as scratch:
         released = checkout(FIRST_RELEASE, Path(scratch, "released"))
-        folders = [write_photographs(Path(scratch, name), *how) for name, how in SIZES.items()]
-        for mode, (variables, target) in modes.items():
-            sides = [encoded(code, folders, variables) for code in (released, ROOT)]
-            for size, (before, exact), (now, features) in zip(SIZES, *sides, strict=True):
-                detail = f"{now:.1f} and {before:.1f} pictures a second"
-                if size == "small" and not variables:
-                    peak = product_rate(torch.bfloat16 if has_bfloat16 else torch.float32)
-                    detail += f"; {now * GFLOP / peak:.0%} of the {peak:.0f} GFLOP/s of a large product"
-                yield Result(f"{size} JPEGs, {mode}, speed-up", now / before, "x", target, detail=detail)
-                cosine = torch.cosine_similarity(features, exact).min().item()
-                yield Result(f"{size} JPEGs, {mode}, least cosine", cosine, "", at_least=0.995)
+        for name, case in CASES.items():
+            folders = [
+                write_photographs(Path(scratch, name + size), *how) for size, how in case.sizes.items()
+            ]
+            yield from compared(name, case, released, folders)

@@ -158,7 +158,7 @@ def store_features(drawn: Drawing, backbones: Mapping[str, Backbone], folder: Pa
         views = {role: encode[role](part.images) for role in (["main"] if split == "test" else encode)}
         if taught is not None and "teacher" in views:
             views["teacher"] = similarities(views["teacher"], taught)
-        arrays = {role: view.astype(np.float16) for role, view in views.items()}
+        arrays: dict[str, Array] = {role: view.astype(np.float16) for role, view in views.items()}
         arrays["labels"] = part.labels.astype(np.uint8)
         arrays["truth"] = np.packbits(np.hstack([part.concepts, part.bank]), axis=1)
         save_arrays(path, "features", arrays, header | {"cpu_seconds": round(time.process_time() - started)})
