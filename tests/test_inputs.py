@@ -57,6 +57,7 @@ SAVED_AS = {
     "old mac lines": as_text(lineterminator="\r"),
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": as_text(delimiter="\t").encode("utf-16"),
+    "utf-16 without its mark": CLEAN.encode("utf-16-le"),
     "code page": CLEAN.encode("cp1252"),
     "one decomposed accent": CLEAN.replace("é", unicodedata.normalize("NFD", "é"), 1),
     "title": "Harvest, autumn; north field\n\n" + CLEAN,
@@ -80,9 +81,10 @@ def test_text_tables_read_alike(tmp_path, form):
     assert_is_the_clean_table(read(tmp_path, SAVED_AS[form]))
 
 
-def test_a_guessed_code_page_is_announced_and_can_be_overruled(tmp_path):
+def test_another_code_page_is_asked_for_and_then_read(tmp_path):
     content = CLEAN.replace("café", "груша").encode("cp1251")
-    assert "--encoding" in read(tmp_path, content).notes[0]
+    with pytest.raises(ValueError, match=r"cp1251.*--encoding"):
+        read(tmp_path, content)
     assert read(tmp_path, content, options=TableOptions("cp1251")).classes[0] == "груша"
 
 
@@ -102,7 +104,7 @@ def test_a_table_needs_no_concepts(tmp_path):
 
 def test_classes_stay_text(tmp_path):
     content = "weight,ripe,kind\n" + "5,1,007\n7,0,NA\n9,0,None\n8,1,7\n" * 2
-    assert read(tmp_path, content).classes[:4].tolist() == ["007", "NA", "None", "7"]
+    assert read(tmp_path, content, exact_classes=True).classes[:4].tolist() == ["007", "NA", "None", "7"]
 
 
 def test_classes_that_differ_in_case_need_permission(tmp_path):
@@ -138,7 +140,7 @@ def test_an_ambiguous_number_is_never_guessed(tmp_path, decimal, weight):
         (CLEAN.replace('"pie, apple"', "café"), "1 class in 4 rows"),
         ("weight,ripe,kind\n5,1,0.3\n7,0,0.4\n6,1,0.7\n", "3 classes in 3 rows"),
         (as_text([row[1:] for row in SYNTHETIC]), "no column holds image paths or numeric features"),
-        (CLEAN.encode("utf-16-le"), "--encoding"),
+        (bytes(range(256)), "not plain text"),
         (b"PK\x03\x04 cut short", "not a whole Excel workbook"),
         (b"\xd0\xcf\x11\xe0 an old workbook", "Save it as CSV"),
     ],

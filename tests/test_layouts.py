@@ -113,13 +113,12 @@ def test_categories_may_look_like_yes_or_no(read, cells):
         assert concepts[f"state:{value}"].tolist() == (cycle(*cells) == value).tolist()
 
 
-def test_fine_labels_are_left_out_or_warned_of(read):
+def test_fine_labels_are_left_out_under_any_name(read):
     fine = cycle("Bosc", "Victoria", "Comice", "Damson")
-    examples = read({"variety": fine})
-    assert examples.roles.ignored == ["variety"] and "fine labels" in examples.notes[0]
+    for cells in (fine, cycle("Birne", "Pflaume", "?", "?")):
+        examples = read({"tone": cells})
+        assert examples.roles.ignored == ["tone"] and "'tone'" in examples.notes[0]
     assert read({"variety": fine}, {"concepts": ["variety"]}).concepts.shape == (ROWS, 4)
-    examples = read({"tone": fine})
-    assert "tone:Bosc" in examples.concepts and "--ignore tone" in examples.notes[0]
     examples = read({"type": cycle(*"abc"), "group": cycle(*"abc")})
     assert (examples.roles.concepts, examples.roles.ignored) == (["ripe", "type"], ["group"])
 
@@ -220,7 +219,7 @@ def test_a_column_that_need_not_be_a_split_stops_nothing(read, name, cells, role
 
 def test_a_split_that_leaves_one_class_is_passed_over_unless_asked_for(read):
     examples = read(columns := {"split": cycle("train", "test")})
-    assert examples.held_back is None and "at random" in examples.notes[0]
+    assert examples.held_back is None and "no split" in examples.notes[0]
     with pytest.raises(ValueError, match="fewer than two classes"):
         read(columns, {"split": "split"})
 
@@ -351,12 +350,15 @@ def test_decimal_commas_are_read_a_column_at_a_time(read, monkeypatch):
     assert read({"weight": cycle("-1,5", "2,25e3")}, separator=";").features[:2, 0].tolist() == [-1.5, 2250]
 
 
-@pytest.mark.parametrize("cell", ["NA", "?", "None"])
-def test_a_class_that_may_mean_unknown_is_announced_and_can_be_left_out(read, cell):
-    columns = {"kind": ["pear", "plum"] * 23 + [cell] * 2}
-    assert f"Read {cell!r} as a class, in rows 48-49" in read(columns).notes[0]
+@pytest.mark.parametrize("cell", ["NA", "?", "None", "unknown", "-1", "-100.0"])
+def test_a_class_that_may_mean_unknown_is_asked_about(read, cell):
+    columns = {"kind": ["0", "1"] * 23 + [cell] * 2}
+    for codes in (Codes(), Codes(unknown=[cell])):  # a bare code is for the concepts
+        with pytest.raises(ValueError, match=r"(?s)--unknown '?kind=.*--exact-classes"):
+            read(columns, codes=codes)
     assert read(columns, codes=Codes(unknown=[f"kind={cell}"])).rows == list(range(2, 48))
-    assert cell in read(columns, codes=Codes(unknown=[cell])).classes  # that is for the concepts
+    assert cell in read(columns, exact_classes=True).classes
+    assert cell in read({"kind": cycle("1", cell)}).classes
 
 
 def test_a_code_among_the_features_is_named_by_row_and_column(read, tmp_path):
@@ -400,6 +402,11 @@ def correct(tmp_path):
         ("row,ripe,sofft\n2,yes,present\n3,,x\n", "no concept 'sofft' .nearest: 'ripe/soft'"),
         ("row,ripe,\n2,yes,no\n3,,\n", "column 3 holds corrections, but has no name"),
         ("row,skin\n2,fury\n", "skin:furry"),
+        ("row,ripe,texture\n2,yes,furry\n", "no concept 'texture'"),
+        ("row,ripe,mushy\n2,yes,present\n3,,x\n", "no concept 'mushy'"),
+        ("row,ripe,fine\n2,yes,ripe/soft\n", "no concept 'fine'"),
+        ("row,ripe,p(ripe/soft)\n2,yes,yes\n3,,0.2500\n", r"no concept 'p\(ripe/soft\)'"),
+        ("row,ripe,\n2,yes,furry\n", "column 3 holds corrections"),
     ],
 )
 def test_no_correction_is_dropped(correct, text, message):
@@ -407,9 +414,9 @@ def test_no_correction_is_dropped(correct, text, message):
         correct(text)
 
 
-def test_any_other_column_of_corrections_gets_a_note(correct):
-    correct("row,ripe,softness?!,prediction\n2,yes,very,pear\n", notes := [])
-    assert notes == ["Left out column 'softness?!', which is no concept (nearest: 'ripe/soft')."]
+def test_corrections_may_stand_beside_predictions_and_remarks(correct):
+    given = correct("row,prediction,fine,p(ripe),ripe,Comment,spare\n2,pear,pear/1,0.2500,yes,bruised,\n")
+    assert np.argwhere(given == 1).tolist() == [[0, TREE.index("ripe")]]
 
 
 def test_corrections_follow_the_codes_of_the_labels_and_ask_where_those_clash(correct):

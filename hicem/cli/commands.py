@@ -48,15 +48,14 @@ def _counts(context: click.Context, option: click.Parameter, texts: tuple[str, .
     return counts.get("", counts or None)
 
 
-_OF_TABLES = "target", "text", "concept", "feature", "ignore", "group", "split", "test", "image_column"
+_OF_TABLES = ["target", "text", "concept", "feature", "ignore", "group", "split", "test", "image_column"]
+_OF_TABLES += ["no_group", "yes", "no", "sheet", "decimal", "image_folder"]
 
 
 def _check_together(given: dict[str, Any]) -> None:
     if given["labels"].is_dir():
         for name in (name for name in _OF_TABLES if given[name]):
-            raise click.UsageError(
-                f"--{name.replace('_', '-')} names a table's column, and LABELS is a folder."
-            )
+            raise click.UsageError(f"--{name.replace('_', '-')} is for a table, and LABELS is a folder.")
         return
     if (place := Path(given["text_model"])).is_dir() and not given["models"]:  # a model holds no such path
         raise click.UsageError(
@@ -64,6 +63,8 @@ def _check_together(given: dict[str, Any]) -> None:
         )
     if not given["target"]:
         raise click.UsageError("Missing option '--target': which of the table's columns holds the classes?")
+    if given["group"] and given["no_group"]:
+        raise click.UsageError("Give --group or --no-group, not both.")
     if given["hold_back"] is not None and (given["split"] or given["test"]):
         raise click.UsageError("--hold-back chooses rows at random. Give it without --split and --test.")
 
@@ -81,11 +82,12 @@ def _check_together(given: dict[str, Any]) -> None:
 @click.option("--ignore", **_COLUMNS, help="A column to leave out. Repeat it, or use * in the name.")
 @click.option("--yes", **_CODES, help="Another code for a concept that is present.")
 @click.option("--no", **_CODES, help="Another code for a concept that is absent.")
-@click.option("--unknown", **_CODES, help="A code for unknown, in concepts or, by its name, the target.")
+@click.option("--unknown", **_CODES, help="A code for unknown: in concepts, in a named target, or a folder.")
 @click.option("--group", metavar="COLUMN", help="Rows that share its value are held back together.")
+@click.option("--no-group", is_flag=True, help="Group by no column, not even one like 'patient'.")
 @click.option("--split", metavar="COLUMN", help="The column that says which rows are for testing.")
 @click.option("--test", metavar="VALUE", multiple=True, help="A value of that column to hold back.")
-@click.option("--exact-classes", is_flag=True, help="Keep classes like A and a apart.")
+@click.option("--exact-classes", is_flag=True, help="Take classes as written: A and a, NA, -1, a#b.")
 @click.option(
     "--backbone",
     type=_Registered(_BACKBONES, "hicem.backbones.registry", "BACKBONES"),
@@ -118,8 +120,8 @@ def _check_together(given: dict[str, Any]) -> None:
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Same seed, same model.")
 @reading_options
 def fit(**given: Any) -> None:
-    """Learn a concept hierarchy from LABELS: a folder with a sub-folder of images for each class, or a CSV,
-    TSV or xlsx table with a row per example.
+    """Learn a concept hierarchy from LABELS: a folder with a sub-folder of images for each class, or a table
+    with a row per example (CSV, TSV, xlsx, JSON Lines or Parquet).
 
     Columns of yes and no, or of a few categories, are the concepts, and an empty cell is unknown. The input
     is the column of image paths or, without one, the numeric columns. With no concepts, the classes are

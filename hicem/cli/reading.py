@@ -21,11 +21,13 @@ from ..inputs.tables import TableOptions
 def read_examples(given: dict[str, Any]) -> Labelled:
     "The examples that `hicem fit` was given."
     if given["labels"].is_dir():
-        reading = {name: given[name] for name in ("exact_classes", "skip_unreadable")}
+        reading = {name: given[name] for name in ("exact_classes", "skip_unreadable", "unknown")}
         return read_class_folders(given["labels"], own_split=given["hold_back"] is None, **reading)
     at_random = given["hold_back"] is not None
     columns = (given[name] for name in ("target", "image_column", "concept", "feature", "ignore", "group"))
     roles = Roles(*columns)._replace(split="" if at_random else given["split"], text=given["text"])
+    if given["no_group"]:
+        roles = roles._replace(group="")
     options = TableOptions(given["encoding"], given["sheet"], given["decimal"])
     codes = Codes(given["yes"], given["no"], given["unknown"])
     reading = {name: given[name] for name in ("image_folder", "exact_classes", "skip_unreadable")}

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MAX_CATEGORIES', 'Codes', 'code_key', 'declared', 'plain_codes', 'recoded', 'read_coded', 'category_counts',
-           'category_name', 'read_categories', 'names_the_classes', 'gives_the_class', 'holds_categories']
+           'category_name', 'read_categories', 'names_the_classes', 'holds_categories']
 
 # %% ../../nbs/api/inputs/codes.ipynb #975f4e42
 import re
@@ -136,13 +136,6 @@ _ABOUT_THE_ROW = re.compile(
 def names_the_classes(cells: Sequence[str], classes: Sequence[str]) -> bool:
     "Whether a column is the target under other names."
     return len(set(cells)) == len(set(classes)) == len(set(zip(cells, classes, strict=True)))
-
-
-def gives_the_class(column: str, cells: Sequence[str], classes: Sequence[str], codes: Codes) -> bool:
-    "Whether each category of a column lies within one class."
-    known = set(map(code_key, category_counts(column, cells, codes)))
-    pairs = {(code_key(cell), name) for cell, name in set(zip(cells, classes, strict=True))}
-    return sum(key in known for key, _ in pairs) == len(known)
 
 
 def holds_categories(column: str, cells: Sequence[str], classes: Sequence[str], codes: Codes) -> bool:

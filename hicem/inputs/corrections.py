@@ -122,33 +122,35 @@ def _examples_meant(table: Table, examples: Unlabelled) -> tuple[str | None, lis
             table.problems.add(f"{cell!r} is not among the examples", "Name it as the predictions do.", row)
     return key, meant
 
-# %% ../../nbs/api/inputs/corrections.ipynb #a0a74b3b
+# %% ../../nbs/api/inputs/corrections.ipynb #eda12c0c
 _PREDICTED = re.compile(r"row|image|prediction|probability|corrections|uncorrected|p\(.*\)")
+_REMARKS = re.compile(r"(note|comment|remark)s?|(.*[ _])?id")
 
 
-def _nearest(name: str, hierarchy: Hierarchy) -> tuple[float, str]:
+def _nearest(name: str, hierarchy: Hierarchy) -> str:
     spellings = zip(hierarchy.paths * 2, hierarchy.paths + hierarchy.names, strict=True)
-    return max((SequenceMatcher(None, fold(name), fold(known)).ratio(), path) for path, known in spellings)
+    return max((SequenceMatcher(None, fold(name), fold(known)).ratio(), path) for path, known in spellings)[1]
 
 
-def _report_stray(table: Table, name: str, hierarchy: Hierarchy) -> None:
-    (likeness, nearest), cells = _nearest(name, hierarchy), table.columns[name]
-    if holds_flags(cells) or (likeness >= 0.8 and 1 <= len(set(cells) - {""}) <= 3):
-        table.problems.add(
-            f"there is no concept {name!r} (nearest: {nearest!r})", "Rename the column, or delete it."
-        )
-    elif any(cells):
-        table.notes.append(f"Left out column {name!r}, which is no concept (nearest: {nearest!r}).")
+def _is_passed_over(table: Table, name: str, source: Table | None) -> bool:
+    cells = table.columns[name]
+    if _PREDICTED.fullmatch(name):
+        return not name.startswith("p(") or not any(cell.isalpha() for cell in set(cells))
+    is_copied = source is not None and source is not table and source.find(name) and not holds_flags(cells)
+    is_written = name == "fine" and "prediction" in table.columns
+    return bool(is_copied or is_written or _REMARKS.fullmatch(fold(name)) or not any(cells))
+
+
+def _report_stray(table: Table, name: str, hierarchy: Hierarchy, source: Table | None) -> None:
+    if not _is_passed_over(table, name, source):
+        remedy = "Rename the column, or delete it." + " Or give it to --keep." * (source is table)
+        table.problems.add(f"there is no concept {name!r} (nearest: {_nearest(name, hierarchy)!r})", remedy)
 
 
 def _report_unnamed(table: Table, unused: Sequence[str]) -> None:
+    remedy = f"Head it with its concept, such as {unused[0]!r}, or delete it." if unused else "Delete it."
     for position, cells in table.unnamed.items():
-        if holds_flags(recoded("", cells, Codes())) and not (
-            position == 1 and all(map(str.isdecimal, cells))
-        ):
-            remedy = (
-                f"Head it with its concept, such as {unused[0]!r}, or delete it." if unused else "Delete it."
-            )
+        if not (position == 1 and all(map(str.isdecimal, cells))):
             table.problems.add(f"column {position} holds corrections, but has no name", remedy)
 
 # %% ../../nbs/api/inputs/corrections.ipynb #a51beb5c
@@ -165,13 +167,12 @@ def _column_corrections(table: Table, name: str, hierarchy: Hierarchy, codes: Co
 
 
 def _table_corrections(
-    table: Table, hierarchy: Hierarchy, others: Collection[str | None], codes: Codes
+    table: Table, hierarchy: Hierarchy, others: Collection[str | None], codes: Codes, source: Table | None
 ) -> Array:
     corrections, seen = np.full((len(table.rows), len(hierarchy)), np.nan, np.float32), dict[int, str]()
     for name in (name for name in table.columns if name not in others):
         if not _matches(name, hierarchy) and not _has_categories(name, hierarchy):
-            if not _PREDICTED.fullmatch(name):
-                _report_stray(table, name, hierarchy)
+            _report_stray(table, name, hierarchy, source)
             continue
         try:
             for column, flags in _column_corrections(table, name, hierarchy, codes).items():
@@ -212,7 +213,9 @@ def read_corrections(
         table = read_table(path, [*examples.keys, *hierarchy.paths], options)
         _report_redefined(table, hierarchy, codes)
     key, meant = _examples_meant(table, examples)
-    given = _table_corrections(table, hierarchy, {key, *map(table.find, other_columns)}, codes)
+    given = _table_corrections(
+        table, hierarchy, {key, *map(table.find, other_columns)}, codes, examples.table
+    )
     corrections = np.full((len(next(iter(examples.keys.values()))), len(hierarchy)), np.nan, np.float32)
     for row, positions, new in zip(table.rows, meant, given, strict=True):
         for position in positions:

@@ -7,7 +7,9 @@ __all__ = ['read_class_folders']
 
 # %% ../../nbs/api/inputs/folders.ipynb #b5563ecd
 import re
+import shlex
 import unicodedata
+from collections.abc import Collection, Sequence
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -15,17 +17,30 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .images import list_images, report_bad_files, unreadable_images
+from .classes import read_classes, without_a_class
+from .codes import code_key, declared
+from hicem.inputs.images import (
+    describe_files,
+    list_images,
+    report_bad_files,
+    report_unread,
+    unread_files,
+    unreadable_images,
+)
 from .labelled import Labelled
 from .problems import Problems
 from .roles import Roles
 from .splits import part_named, split_by_folders
 from .tables import Table
-from .values import read_classes
+from ..support.storage import Array
 
 # %% ../../nbs/api/inputs/folders.ipynb #9ef0af0d
 def _shared(folders: list[list[str]]) -> int:
     return len(list(takewhile(lambda level: len(set(level)) == 1, zip(*filter(None, folders), strict=False))))
+
+
+def _class_name(folder: str) -> str:
+    return unicodedata.normalize("NFC", folder).strip()
 
 
 def _part_in(name: str) -> str | None:
@@ -44,41 +59,123 @@ def _classes(names: list[str]) -> tuple[list[str | None], list[str | None]]:
         folders = [own if part else [] for own, part in zip(folders, parts, strict=True)]
     else:
         parts = [None] * len(names)
-    return [
-        unicodedata.normalize("NFC", own[depth]).strip() if own[depth:] else None for own in folders
-    ], parts
+    return [_class_name(own[depth]) if own[depth:] else None for own in folders], parts
 
-# %% ../../nbs/api/inputs/folders.ipynb #6e8fe829
+# %% ../../nbs/api/inputs/folders.ipynb #3c8d187b
+def _labelled(
+    names: list[str], unknown: Collection[str], problems: Problems, notes: list[str], *, exact: bool
+) -> list[str]:
+    "Those of `names` that are not in a folder which means no class."
+    classes = [own or "" for own in _classes(names)[0]]
+    missing = without_a_class(classes, "class", unknown, doubts := Problems(problems.place), exact=exact) - {
+        ""
+    }
+    if not missing:
+        doubts.raise_any()
+        return names
+    kept = [name for name, own in zip(names, classes, strict=True) if own not in missing]
+    notes.append(f"Left out the {len(names) - len(kept):,} images in {sorted(missing)}, which have no class.")
+    return _labelled(kept, unknown, problems, notes, exact=exact)
+
+
+def _check_unknown(folder: Path, unknown: Sequence[str], listed: list[str], problems: Problems) -> None:
+    others = [path.relative_to(folder).as_posix() + "/" * path.is_dir() for path in unread_files(folder)]
+    folders = {part for name in listed + others for part in name.split("/")[:-1]}
+    for value in unknown:
+        if not declared([value], "class") & set(map(code_key, folders)):
+            problems.add(f"--unknown {value} names no folder", "Give --unknown class=FOLDER.")
+
+# %% ../../nbs/api/inputs/folders.ipynb #5bd90c50
+def _lost_classes(folder: Path, classes: dict[str, str], lost: Sequence[Path]) -> dict[str, list[Path]]:
+    "The `lost` files that lie beside the folders of `classes`, which are given by each image's name."
+    homes = set[tuple[str, ...]]()
+    for name, own in classes.items():
+        folders = name.split("/")[:-1]
+        homes.add(tuple(folders[: max(p for p, part in enumerate(folders) if _class_name(part) == own)]))
+    found: dict[str, list[Path]] = {}
+    for path in lost:
+        folders = list((path if path.is_dir() else path.parent).relative_to(folder).parts)
+        for depth in [depth for depth in range(len(folders)) if tuple(folders[:depth]) in homes][:1]:
+            found.setdefault(_class_name(folders[depth]), []).append(path)
+    return found
+
+
+def _report_lost(folder: Path, lost: dict[str, list[Path]], problems: Problems) -> None:
+    for name, files in sorted(lost.items()):
+        remedy = (
+            f"Provide them as JPEG or PNG, or leave it out with --unknown {shlex.quote(f'class={name}')}."
+        )
+        problems.add(
+            f"the class {name!r} has no readable image, only {describe_files(files, folder)}", remedy
+        )
+
+# %% ../../nbs/api/inputs/folders.ipynb #4d1e82de
+def _readable(
+    folder: Path,
+    classes: dict[str, str],
+    unknown: Collection[str],
+    problems: Problems,
+    notes: list[str],
+    skip: bool,
+) -> list[str]:
+    "The names of the images that can be read. The other files are reported."
+    wanted, unread = [folder / name for name in classes], unread_files(folder)
+    paths = report_bad_files(wanted, unreadable_images(wanted), problems, skipped=notes if skip else None)
+    kept = [name for name, path in zip(classes, paths, strict=True) if path]
+    lost = _lost_classes(
+        folder, classes, [*(p for p, read in zip(wanted, paths, strict=True) if not read), *unread]
+    )
+    unlabelled = without_a_class(list(lost), "class", unknown, Problems(folder))
+    spared = {path for name in unlabelled for path in lost[name]}
+    accounted = unlabelled | {classes[name] for name in kept}
+    _report_lost(folder, {name: files for name, files in lost.items() if name not in accounted}, problems)
+    report_unread([path for path in unread if path not in spared], folder, problems, notes, skip=skip)
+    return kept
+
+
+def _own_split(names: list[str], labels: Array, notes: list[str]) -> Array | None:
+    parts = _classes(names)[1]
+    held = split_by_folders([f"{part}/image" for part in parts] if all(parts) else names)
+    if held is None or len(set(labels[~held])) < 2:
+        return None
+    if unseen := sorted(set(labels.tolist()) - set(labels[~held])):
+        notes.append(f"Only held-back images have the classes {unseen[:10]}, so those count as mistakes.")
+    return held
+
+# %% ../../nbs/api/inputs/folders.ipynb #18e4c765
 def read_class_folders(
-    folder: Path, *, own_split: bool = True, exact_classes: bool = False, skip_unreadable: bool = False
+    folder: Path,
+    *,
+    own_split: bool = True,
+    exact_classes: bool = False,
+    skip_unreadable: bool = False,
+    unknown: Sequence[str] = (),  # folders of pictures without a class, as NAME or class=NAME
 ) -> Labelled:
     "The examples in `folder`, or one `ValueError` that lists all that is wrong with it."
-    listed, problems, notes = list_images(folder), Problems(folder), list[str]()
-    names = [path.relative_to(folder).as_posix() for path in listed]
-    classes, parts = _classes(names)
-    if len(distinct := sorted(set(filter(None, classes)))) < 2:
-        raise ValueError(f"{folder} needs a sub-folder of images for each class, and at least two classes.")
+    listed = [path.relative_to(folder).as_posix() for path in list_images(folder)]
+    folder, problems, notes, keys = (
+        folder.resolve(),
+        Problems(folder),
+        list[str](),
+        declared(unknown, "class"),
+    )
+    names = _labelled(listed, keys, problems, notes, exact=exact_classes)
+    classes = {name: own for name, own in zip(names, _classes(names)[0], strict=True) if own}
+    if len(distinct := sorted(set(classes.values()))) < 2:
+        others = f" It also has {describe_files(unread, folder)}." if (unread := unread_files(folder)) else ""
+        raise ValueError(
+            f"{problems.place} needs a sub-folder of images for each class, and two or more.{others}"
+        )
     read_classes(
         Table(folder, {"class": distinct}, [0] * len(distinct), None, problems), "class", exact=exact_classes
     )
-    if loose := [name for name, own in zip(names, classes, strict=True) if not own]:
+    if loose := [name for name in names if name not in classes]:
         notes.append(f"Left out {len(loose):,} images that lie in no class's folder, such as {loose[0]}.")
-    wanted = [folder.resolve() / name if own else None for name, own in zip(names, classes, strict=True)]
-    paths = report_bad_files(
-        wanted, unreadable_images(wanted), problems, skipped=notes if skip_unreadable else None
-    )
+    if unknown:
+        _check_unknown(folder, unknown, listed, problems)
+    names = _readable(folder, classes, keys, problems, notes, skip_unreadable)
     problems.raise_any()
-    kept = [position for position, path in enumerate(paths) if path]
-    labels, names = np.array([classes[p] for p in kept]), [names[p] for p in kept]
-    in_parts = [f"{parts[p]}/image" for p in kept] if any(parts) else names
-    held = split_by_folders(in_parts) if own_split else None
-    if held is not None and len(set(labels[~held])) < 2:
-        held = None
-    elif held is not None and (unseen := sorted(set(labels.tolist()) - set(labels[~held]))):
-        notes.append(f"Warning: only held-back images have the classes {unseen[:10]}.")
-    rows, images, none = (
-        range(1, len(kept) + 1),
-        [path for path in paths if path],
-        pd.DataFrame(index=range(len(kept))),
-    )
+    labels, images = np.array([classes[name] for name in names]), [folder / name for name in names]
+    held = _own_split(names, labels, notes) if own_split else None
+    rows, none = range(1, len(names) + 1), pd.DataFrame(index=range(len(names)))
     return Labelled(Roles("class", "image"), rows, labels, none, images, None, notes, held, image_names=names)

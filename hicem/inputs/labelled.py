@@ -16,15 +16,15 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .codes import Codes, code_key, declared, read_categories, read_coded
+from .classes import read_classes, without_a_class
+from .codes import Codes, declared, read_categories, read_coded
 from .numbers import outlier_notes, read_numbers
 from .problems import describe_rows
 from .roles import Roles, assign_roles, is_categorical
 from .splits import read_group_column, read_split, split_by_folders
 from .tables import Table, TableOptions, read_table
-from .values import parse_flag, read_classes, read_image_paths, with_a_text
+from .values import read_image_paths, with_a_text
 from ..support.storage import Array
-from ..support.text_files import fold
 
 # %% ../../nbs/api/inputs/labelled.ipynb #3f486f44
 class Labelled(NamedTuple):
@@ -46,21 +46,13 @@ class Labelled(NamedTuple):
     image_names: Sequence[str] | None = None  # each path, from the folder that they all start in
 
 # %% ../../nbs/api/inputs/labelled.ipynb #986de753
-_MAYBE_UNKNOWN = ("none", "-", "--", "missing", "unlabelled", "unlabeled")
-
-
-def _with_a_class(table: Table, target: str, codes: Codes) -> Table:
-    cells, unknown = table.columns[target], declared(codes.unknown, target, bare=False) | {""}
-    missing = {cell for cell in set(cells) if code_key(cell) in unknown}
+def _with_a_class(table: Table, target: str, codes: Codes, *, exact: bool) -> Table:
+    cells, unknown = table.columns[target], declared(codes.unknown, target, bare=False)
+    missing = without_a_class(cells, target, unknown, table.problems, exact=exact)
     if missing == set(cells):
         raise ValueError(f"The column {target!r} of {table.path} is empty. Fill it in, or check --target.")
-    for name in sorted(set(cells) - missing):
-        if parse_flag(name) not in (0, 1, None) or fold(name) in _MAYBE_UNKNOWN:
-            rows = describe_rows(row for row, cell in zip(table.rows, cells, strict=True) if cell == name)
-            remedy = f"If it means unknown, give --unknown {shlex.quote(f'{target}={name}')}."
-            table.notes.append(f"Read {name!r} as a class, in {rows}. {remedy}")
     if left_out := [row for row, cell in zip(table.rows, cells, strict=True) if cell in missing]:
-        state = "unknown" if any(missing) else "empty"
+        state = " or ".join(repr(cell) if cell else "empty" for cell in sorted(missing))
         table.notes.append(f"Left out {describe_rows(left_out)}, where {target!r} is {state}.")
         return table.keep([position for position, cell in enumerate(cells) if cell not in missing])
     return table
@@ -76,6 +68,22 @@ def _check_classes(table: Table, target: str) -> None:
     elif single:
         table.notes.append(f"No other row shares the class of {describe_rows(single)}. Check the spelling.")
 
+# %% ../../nbs/api/inputs/labelled.ipynb #41361078
+def _check_given(table: Table, codes: Codes) -> None:
+    for option, values in codes._asdict().items():
+        for value in values:
+            if not any(declared([value], column) for column in table.columns):
+                table.problems.add(table.no_such_column(value.rpartition("=")[0]), f"Check --{option}.")
+    for position, cells in table.unnamed.items():
+        if position > 1 and 2 * sum(map(bool, cells)) > len(cells):
+            table.problems.add(f"column {position} is filled, but has no name", "Name it, or delete it.")
+
+
+def _check_kept(table: Table, target: str, before: Sequence[str], lacking: str) -> None:
+    for name in sorted(set(before) - set(table.columns[target])):
+        remedy = f"Supply them, or leave the class out with --unknown {shlex.quote(f'{target}={name}')}."
+        table.problems.add(f"no row of the class {name!r} has {lacking}", remedy)
+
 # %% ../../nbs/api/inputs/labelled.ipynb #e682e0fe
 def _read_concept(table: Table, column: str, codes: Codes) -> dict[str, Array]:
     if is_categorical(column, table.columns[column], codes):
@@ -86,9 +94,8 @@ def _read_concept(table: Table, column: str, codes: Codes) -> dict[str, Array]:
         if single := [name for name, flags in concepts.items() if np.nansum(flags) == 1]:
             table.notes.append(f"Only one row each has {single[:10]}. Check the spelling.")
         return concepts
-    flags = read_coded(
-        table, column, codes, "--yes, --no and --unknown declare other codes; --ignore drops a column."
-    )
+    remedy = "--yes, --no and --unknown declare other codes; --feature or --ignore makes it no concept."
+    flags = read_coded(table, column, codes, remedy)
     if len(seen := set(flags) & {0, 1}) < 2:
         fault = f"the concept {column!r} is never {'absent' if 1 in seen else 'present'}"
         remedy = "A concept needs both yes and no; an empty cell is unknown. Or --ignore it."
@@ -136,11 +143,13 @@ def _own_split(table: Table, roles: Roles, request: Roles, test_values: Sequence
     if held is not None and len(set(classes[~held])) < 2:
         fault = f"the split in {roles.split or roles.image!r} leaves fewer than two classes to fit on"
         if not (request.split or test_values):
-            table.notes.append(f"Warning: {fault}, so rows are held back at random.")
+            table.notes.append(f"Used no split of the table's own, since {fault}.")
             return None
         table.problems.add(fault, "Check --split and --test.")
     elif held is not None and (unseen := sorted(set(classes.tolist()) - set(classes[~held]))):
-        table.notes.append(f"Warning: only held-back rows have the classes {unseen[:10]}.")
+        table.notes.append(
+            f"Only held-back rows have the classes {unseen[:10]}, so those rows count as mistakes."
+        )
     return held
 
 # %% ../../nbs/api/inputs/labelled.ipynb #3f814436
@@ -158,13 +167,16 @@ def read_labelled(
     "The examples in a table, or one `ValueError` that lists all that is wrong with it."
     options, codes = options or TableOptions(), codes or Codes()
     table, images = read_table(path, [request.target], options), None
+    _check_given(table, codes)
     if target := table.find(request.target):
-        table = _with_a_class(table, target, codes)
+        table = _with_a_class(table, target, codes, exact=exact_classes)
     roles = assign_roles(table, request, codes, image_folder, expect_split=bool(test_values))
+    listed = table.columns[roles.target]
     if roles.image:
         table, images = _read_images(table, roles.image, image_folder, skip_unreadable)
     if roles.text:
         table = with_a_text(table, roles.text)
+    _check_kept(table, roles.target, listed, "a text" if roles.text else "a readable image")
     _check_classes(table, roles.target)
     classes = read_classes(table, roles.target, exact=exact_classes)
     concepts, categories = _read_concepts(table, roles.concepts, codes)

@@ -6,20 +6,20 @@
 __all__ = ['Roles', 'holds_flags', 'image_column', 'is_categorical', 'assign_roles']
 
 # %% ../../nbs/api/inputs/roles.ipynb #4248115c
-import re
-import shlex
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from .codes import Codes, code_key, declared, gives_the_class, holds_categories, recoded
+from .codes import Codes, code_key, declared, holds_categories, names_the_classes, recoded
+from .identifiers import group_column, is_identifier
 from .images import IMAGE_SUFFIXES
 from .numbers import number_readings
 from .searching import columns_of_ids, names_an_image, path_in
 from .splits import may_be_a_split, sounds_like_a_group, split_column, split_evidence
 from .tables import Table
+from .telling import bear_on_the_class, codes_the_class, gives_the_class, marks_its_class
 from .values import parse_flag
 from ..support.text_files import fold
 
@@ -32,7 +32,7 @@ class Roles(NamedTuple):
     concepts: Sequence[str] = ()
     features: Sequence[str] = ()
     ignored: Sequence[str] = ()
-    group: str | None = None  # never detected
+    group: str | None = None  # in a request, "" declines groups
     split: str | None = None  # in a request, "" declines the table's own split
     text: str | None = None  # never detected
 
@@ -49,12 +49,6 @@ def holds_flags(cells: Sequence[str]) -> bool:
     if not _mostly(cells, lambda cell: parse_flag(cell) is not None):
         return False
     return sum(parse_flag(cell) is None and bool(number_readings(cell)) for cell in set(cells)) < 2
-
-
-def _is_identifier(name: str, cells: Sequence[str]) -> bool:
-    if re.fullmatch(r"(.*[ _.-])?id|index|row|nr\.?|no\.?|#|unnamed: \d+", fold(name)):
-        return True
-    return cells[0] in ("0", "1") and all(cell == str(n) for n, cell in enumerate(cells, int(cells[0])))
 
 
 def _is_image_path(cell: str) -> bool:
@@ -165,45 +159,74 @@ def _flag_columns(table: Table, few: _Columns, codes: Codes, *, has_images: bool
             table.notes.append(f"Took {name!r} for no concept: {values} are not simply yes and no.")
     return found
 
-# %% ../../nbs/api/inputs/roles.ipynb #7c393c70
-_FINE = re.compile(
-    r"fine|(^|[\W_])(sub[ _-]?)?(class|label|category|type|kind|concept|group|species|breed|variety|cultivar|"
-    r"genus|name|diagnosis|dx|prediction)s?($|[\W_\d])"
-)
+# %% ../../nbs/api/inputs/roles.ipynb #f0cc09c6
+def _category_columns(few: _Columns, classes: Sequence[str], codes: Codes) -> set[str]:
+    return {
+        name
+        for name, cells in few.items()
+        if not (sounds_like_a_group(name) or may_be_a_split(name, cells))
+        and holds_categories(name, cells, classes, codes)
+        and is_categorical(name, cells, codes)
+    }
 
 
-def _category_columns(table: Table, few: _Columns, classes: Sequence[str], codes: Codes) -> set[str]:
-    found = set()
-    for name, cells in few.items():
-        if sounds_like_a_group(name) or may_be_a_split(name, cells):
-            continue
-        if not (holds_categories(name, cells, classes, codes) and is_categorical(name, cells, codes)):
-            continue
-        if gives_the_class(name, cells, classes, codes):
-            reason = f"each value of {name!r} lies within one class"
-            if _FINE.search(fold(name)):
-                table.notes.append(f"Left out as fine labels: {reason}. --concept names it as a concept.")
-                continue
-            remedy = f"If they are fine labels, to be discovered, give --ignore {shlex.quote(name)}."
-            table.notes.append(f"Warning: {reason}, which gives the class away. {remedy}")
-        found.add(name)
-    return found
+def _without(table: Table, columns: Sequence[str], left_out: Sequence[str], reason: str) -> list[str]:
+    if left_out:
+        names = ", ".join(map(repr, left_out[:10])) + (
+            f" and {len(left_out) - 10} more" * bool(left_out[10:])
+        )
+        table.notes.append(f"Left out {names}: {reason}")
+    return [name for name in columns if name not in left_out]
 
-
+# %% ../../nbs/api/inputs/roles.ipynb #4b1acd2d
 def _concept_columns(
     table: Table, free: _Columns, target: str, codes: Codes, *, has_images: bool
-) -> list[str]:
-    few = {name: cells for name, cells in free.items() if 1 < len(set(cells)) <= 50}
+) -> tuple[list[str], list[str]]:
+    "The concepts, and the columns that would be concepts if they were not labels."
+    few, classes = (
+        {name: cells for name, cells in free.items() if 1 < len(set(cells)) <= 50},
+        table.columns[target],
+    )
+    few = {
+        name: cells
+        for name, cells in few.items()
+        if len(set(cells)) == 2 or not names_the_classes(cells, classes)
+    }
     flags = _flag_columns(table, few, codes, has_images=has_images)
-    others = {name: cells for name, cells in few.items() if name not in flags}
-    found = flags | _category_columns(table, others, table.columns[target], codes)
-    return [name for name in few if name in found]
-
-# %% ../../nbs/api/inputs/roles.ipynb #03f31767
-def _number_columns(free: _Columns) -> list[str]:
-    return [
-        c for c, cells in free.items() if _mostly(cells, number_readings) and not _is_identifier(c, cells)
+    words = _category_columns({name: few[name] for name in few if name not in flags}, classes, codes)
+    plain = {name: recoded(name, few[name], codes) for name in few if name in flags | words}
+    labels = [
+        name
+        for name, cells in plain.items()
+        if (marks_its_class(name, cells, classes) if name in flags else gives_the_class(cells, classes))
     ]
+    found = _without(table, list(plain), labels, "that gives the class away. --concept names a concept.")
+    if (
+        has_images
+        and found
+        and len(classes) >= 50
+        and not bear_on_the_class({c: plain[c] for c in found}, classes)
+    ):
+        found = _without(
+            table, found, found, "that tells nothing about the class. --concept names a concept."
+        )
+    return found, labels
+
+# %% ../../nbs/api/inputs/roles.ipynb #704ebd9b
+def _number_columns(free: _Columns) -> list[str]:
+    return [c for c, cells in free.items() if _mostly(cells, number_readings) and not is_identifier(c, cells)]
+
+
+def _without_labels(table: Table, free: _Columns, target: str) -> _Columns:
+    classes = table.columns[target]
+    labels = [
+        name
+        for name in _number_columns(free)
+        if codes_the_class(name, free[name], classes)
+        or (len(set(free[name])) == 2 and marks_its_class(name, free[name], classes))
+    ]
+    kept = _without(table, list(free), labels, "that gives the class away. --feature names the features.")
+    return {name: free[name] for name in kept}
 
 
 def _images_at_hand(table: Table, free: _Columns, folder: Path | None) -> str | None:
@@ -216,7 +239,7 @@ def _images_at_hand(table: Table, free: _Columns, folder: Path | None) -> str | 
         return None
     return image
 
-
+# %% ../../nbs/api/inputs/roles.ipynb #03f31767
 def _numbers_or_ids(table: Table, free: _Columns, folder: Path | None) -> tuple[str | None, list[str]]:
     "The column of images' ids, or else the features."
     features = _number_columns(free)  # once the concepts are named, that includes other ones and zeros
@@ -235,6 +258,22 @@ def _numbers_or_ids(table: Table, free: _Columns, folder: Path | None) -> tuple[
         )
         table.problems.add("no column holds image paths or numeric features", remedy)
     return None, features
+
+# %% ../../nbs/api/inputs/roles.ipynb #c6d7fb8f
+def _with_a_group(table: Table, roles: Roles, request: Roles, free: _Columns) -> Roles:
+    "`roles` with the group that the table shows. A pattern does not make a feature of that column."
+    taken = {roles.target, roles.image, roles.text, roles.split, *roles.concepts}
+    named = set(map(table.find, request.features))
+    among = {
+        name: cells
+        for name, cells in table.columns.items()
+        if name not in taken | named and (name in free or is_identifier(name, cells))
+    }
+    if roles.split:  # each part may number its own rows
+        among = {name: cells for name, cells in among.items() if fold(name) != "id"}
+    is_scored = request.split == "" or bool(roles.concepts or roles.split)
+    group = group_column(table, among, table.columns[roles.target], roles.features, is_scored=is_scored)
+    return roles._replace(group=group, features=[name for name in roles.features if name != group])
 
 # %% ../../nbs/api/inputs/roles.ipynb #fd51dbe9
 def assign_roles(
@@ -255,14 +294,17 @@ def assign_roles(
     if detect_input := not (request.image or request.features or request.text):
         image = _images_at_hand(table, free, image_folder)
     if not request.concepts:
-        concepts = _concept_columns(table, free, target, codes or Codes(), has_images=bool(image or text))
+        concepts, labels = _concept_columns(
+            table, free, target, codes or Codes(), has_images=bool(image or text)
+        )
+        free = {name: cells for name, cells in free.items() if name not in labels}
         if not concepts:
             table.notes.append("No column holds a concept, so the classes are split; --concept names one.")
     if detect_input and not image:
-        image, features = _numbers_or_ids(
-            table, {c: free[c] for c in free if c not in concepts}, image_folder
-        )
-    used = {target, image, text, group, split, *concepts, *features}
-    return Roles(
-        target, image, concepts, features, [c for c in table.columns if c not in used], group, split, text
-    )
+        rest = {name: cells for name, cells in free.items() if name not in concepts}
+        image, features = _numbers_or_ids(table, _without_labels(table, rest, target), image_folder)
+    roles = Roles(target, image, concepts, features, (), group, split, text)
+    if request.group is None:
+        roles = _with_a_group(table, roles, request, free)
+    used = {target, image, text, roles.group, split, *concepts, *roles.features}
+    return roles._replace(ignored=[name for name in table.columns if name not in used])

@@ -10,17 +10,27 @@ import csv
 import re
 import unicodedata
 from collections.abc import Callable
-from contextlib import suppress
 from io import StringIO
 from pathlib import Path
+from statistics import mode
 
+import chardet
 import pandas as pd
-from bs4.dammit import UnicodeDammit
+
+# %% ../../nbs/api/support/text_files.ipynb #80adce0c
+_DOCUMENTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", rb"{\rtf", b"%PDF")
+_UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_CODE_PAGES = (*(f"cp{number}" for number in (*range(1250, 1258), 932, 949)), "gb18030")
+
+
+def _likeliest(data: bytes) -> str | None:
+    words, among = re.sub(rb"[\d.,;+-]{4,}", b" ", data), _UNICODE + _CODE_PAGES
+    rated = chardet.detect_all(
+        words, ignore_threshold=True, max_bytes=len(words) + 1, include_encodings=among, compat_names=False
+    )
+    return max(rated, key=lambda page: page["confidence"] * (1 + (page["encoding"] == "cp1252")))["encoding"]
 
 # %% ../../nbs/api/support/text_files.ipynb #916c2ce5
-_DOCUMENTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", rb"{\rtf", b"%PDF")
-
-
 def decode(
     path: Path,  # for messages
     data: bytes,
@@ -31,16 +41,15 @@ def decode(
     remedy = "Save it as UTF-8" + (f", or give {option}." if option else ".")
     if data.startswith(_DOCUMENTS):
         raise ValueError(f"{path} is a workbook, a document or an archive. Save it as CSV or plain text.")
-    if encoding:
-        try:
-            data = data.decode(encoding).encode()
-        except (LookupError, UnicodeError) as error:
-            raise ValueError(f"Cannot read {path} as {encoding} ({error}). {remedy}") from error
-    decoded = UnicodeDammit(data or b"\n", user_encodings=["utf-8", "cp1252"])
-    text, used = decoded.unicode_markup or "", decoded.original_encoding or ""
-    if decoded.contains_replacement_characters or text.count("\0") > len(text) / 10:
+    if not (used := encoding or _likeliest(data)):
         raise ValueError(f"{path} is not plain text. {remedy}")
-    word = None if used.startswith("utf") else re.search(r"\w{0,20}[^\x00-\x7f]\w{0,20}", text)
+    try:
+        text = data.decode(used).removeprefix("\ufeff")
+    except (LookupError, UnicodeError) as error:
+        raise ValueError(f"Cannot read {path} as {used} ({error}). {remedy}") from error
+    word = None if encoding or used in _UNICODE else re.search(r"\w{0,20}[^\x00-\x7f]\w{0,20}", text)
+    if word and used != "cp1252":
+        raise ValueError(f"{path} is not Unicode text. If {word[0]!r} looks right, it is {used}. {remedy}")
     doubt = f"Read {path.name} as {used}. Does {word[0]!r} look wrong? {remedy}" if word else ""
     return re.sub(r"\r\n?", "\n", text.replace("\0", "")), doubt
 
@@ -63,15 +72,51 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def split_rows(path: Path, text: str, separator: str, *, strict: bool = False) -> list[list[str]]:
-    "The clean cells of each row. If `strict`, a stray quotation mark is an error."
-    rows: list[list[str]] = []
+def _quoted_rows(path: Path, text: str, separator: str, strict: bool) -> list[list[str]]:
+    rows, limit = list[list[str]](), csv.field_size_limit(2**31 - 1)
     try:
         for cells in csv.reader(StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict):
-            rows.append([*map(clean_cell, cells)])
+            rows.append(cells)
     except csv.Error as error:
         raise ValueError(f"{path}, row {len(rows) + 1}: {error}. Check its quotation marks.") from error
+    finally:
+        csv.field_size_limit(limit)
     return rows
+
+# %% ../../nbs/api/support/text_files.ipynb #e64c4e94
+def _unquoted_rows(text: str, separator: str) -> list[list[str]] | None:
+    "The cells of each line, if all are equally many and few are quoted."
+    rows = [line.split(separator) for line in text.removesuffix("\n").split("\n")]
+    filled = [row for row in rows if "".join(row).strip()]
+    widths = [len(row) for row in filled]
+    usual, quoted = mode(widths), sum(any(cell[:1] == cell[-1:] == '"' for cell in row) for row in filled)
+    is_even = usual > 1 and set(widths[widths.index(usual) :]) == {usual}
+    return rows if is_even and 2 * quoted <= len(filled) else None
+
+
+def _repeats_a_cell(cell: str, rows: list[list[str]], separator: str) -> bool:
+    pieces = {piece for line in cell.split("\n") for piece in line.split(separator) if piece}
+    return cell.count(separator) > 1 and any(not pieces.isdisjoint(row) for row in rows)
+
+# %% ../../nbs/api/support/text_files.ipynb #41decc66
+def split_rows(path: Path, text: str, separator: str, *, strict: bool = False) -> list[list[str]]:
+    "The clean cells of each row. If `strict`, a stray quotation mark is an error."
+    try:
+        rows = _quoted_rows(path, text, separator, strict)
+    except ValueError:
+        if separator not in "\t|" or not (rows := _unquoted_rows(text, separator) or []):
+            raise
+    numbered = enumerate(rows if strict and '"' in text else [], 1)
+    joined = next(
+        ((n, cell) for n, row in numbered for cell in row if "\n" in cell and separator in cell), None
+    )
+    if joined and (unquoted := _unquoted_rows(text, separator)):
+        if separator in "\t|":
+            rows = unquoted
+        elif _repeats_a_cell(joined[1], rows, separator):
+            fault = "a quotation mark joins it to the rows below"
+            raise ValueError(f"{path}, row {joined[0]}: {fault}. Remove the mark, or save the table as xlsx.")
+    return [[*map(clean_cell, row)] for row in rows]
 
 # %% ../../nbs/api/support/text_files.ipynb #99c1ed52
 def find_separator(path: Path, text: str, is_name: Callable[[str], bool]) -> str:
@@ -79,11 +124,9 @@ def find_separator(path: Path, text: str, is_name: Callable[[str], bool]) -> str
     top = "\n".join(text.split("\n", 100)[:100])
 
     def merit(separator: str) -> tuple[int, ...]:
-        with suppress(ValueError):  # a row can be too long to be one cell
-            rows = [row for row in split_rows(path, top, separator) if any(row)]
-            found, width = max((sum(map(is_name, row)), len(row)) for row in rows)
-            return found, width > 1, sum(len(row) == width for row in rows), width
-        return ()
+        rows = [row for row in split_rows(path, top, separator) if any(row)]
+        found, width = max(((sum(map(is_name, row)), len(row)) for row in rows), default=(0, 0))
+        return found, width > 1, sum(len(row) == width for row in rows), width
 
     return max(",;\t|", key=merit)
 
