@@ -9,6 +9,9 @@ import numpy as np
 from PIL import Image
 from test_commands import hicem
 
+from hicem import load
+from hicem.inputs.source import training_images
+
 COLOURS = {"red": (220, 30, 30), "yellow": (230, 200, 30), "green": (30, 190, 60), "blue": (30, 60, 200)}
 CLASSES = {"red": "warm", "yellow": "warm", "green": "warm", "blue": "cold"}
 TRAINING, HELD_BACK = 40, 3  # of each colour
@@ -32,9 +35,10 @@ def colours(names):
     return np.array([re.search(r"([a-z]+)\d+\.png", name)[1] for name in names])
 
 
-def path_of(model, colour):
+def path_of(folder, colour):
     "The group that holds most of a colour."
-    return model.fine_labels_["class"][colours(model.source_["images"]) == colour].mode()[0]
+    model = load(folder)
+    return model.fine_labels_["class"][colours(map(str, training_images(model))) == colour].mode()[0]
 
 
 def same_model(first, second, features):
@@ -54,7 +58,7 @@ def served(folder, *options, prelude=""):
     command = [sys.executable, "-c", program, "workbench", str(folder), "--port", "0", *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
         try:
-            address = re.search(r"http://127\.0\.0\.1:\d+/", announcement := server.stdout.readline())
+            address = re.search(r"http://127\.0\.0\.1:\d+/\w+/", announcement := server.stdout.readline())
             assert address, announcement + server.stdout.read()
             yield server, address[0]
         finally:

@@ -87,7 +87,7 @@ def test_help_and_usage_errors_load_no_heavy_library(line):
 
 def test_reported_accuracy_is_that_of_rows_the_model_never_saw(synthetic):
     table = predictions(synthetic / "numbers", synthetic / "numbers.xlsx", "--keep", "kind")
-    held = table[~table["row"].astype(int).isin(load(synthetic / "numbers").source_["rows"])]
+    held = table[~table["row"].astype(int).isin(load(synthetic / "numbers").origin_.examples.rows)]
     report = (synthetic / "numbers.txt").read_text("utf-8")
     assert f"on 48 held-back rows: {(held['prediction'] == held['kind']).mean():.1%}" in report
     assert len(held) == 48 and "commonest class: 33.3%" in report and "stability" in report
@@ -112,14 +112,17 @@ def test_renaming_changes_names_alone(synthetic, named):
     )
     assert (before.to_numpy() == after.to_numpy()).all() and float(after[f"p({CONCEPT}/red)"][0]) > 0.5
     saved = contents(named)
-    assert "repeat" in hicem("rename", named, "red=yellow", status=1).stderr
+    assert "its own name" in hicem("rename", named, "red=Yellow", status=1).stderr
     assert contents(named) == saved
 
 
-def test_a_name_with_a_line_break_does_not_stop_the_summary(named):
-    load(named).rename({f"{CONCEPT}/red": "dark\nred"}).save(named)
-    printed = hicem("rename", named, "yellow=gold").stdout
-    assert "dark\nred" in printed and "gold" in printed
+def test_a_kept_column_never_shares_a_name_with_a_prediction(synthetic, tmp_path):
+    pd.read_excel(synthetic / "numbers.xlsx").assign(prediction="truth", row="x").to_csv(
+        table := tmp_path / "t.csv"
+    )
+    found = predictions(synthetic / "numbers", table, "--keep", "prediction", "--keep", "row")
+    assert set(found["prediction (input)"]) == {"truth"} and "truth" not in set(found["prediction"])
+    assert found.loc[0, ["row", "row (input)"]].tolist() == ["2", "x"]
 
 
 def test_corrections_reach_the_examples_they_name(synthetic, named, tmp_path):
@@ -164,8 +167,9 @@ def test_nothing_is_overwritten_unasked(synthetic, named, tmp_path):
     assert contents(named) == saved
 
     hicem("review", named)
-    hicem("fit", table, *QUICK, "--out", named, "--overwrite")
-    assert contents(named).keys() == contents(synthetic / "numbers").keys()
+    assert "--discard-edits" in hicem("fit", table, *QUICK, "--out", named, "--overwrite", status=1).stderr
+    hicem("fit", table, *QUICK, "--out", named, "--overwrite", "--discard-edits")
+    assert contents(named) == contents(synthetic / "numbers")
     assert predictions(named, table).equals(predictions(synthetic / "numbers", table))
 
 

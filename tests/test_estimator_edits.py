@@ -66,7 +66,7 @@ def test_a_refit_without_edits_gives_the_same_model(model, fitted):
     ("edit", "message"),
     [
         (lambda m: m.rename({"fruit/apple": "pear"}), "its own name"),
-        (lambda m: m.rename({"fruit/apple": " "}), "non-empty"),
+        (lambda m: m.rename({"fruit/apple": " "}), "Give a name"),
         (lambda m: m.merge(["fruit/apple"]), "two or more"),
         (lambda m: m.merge(["fruit", "fruit/apple"]), "top-level"),
         (lambda m: m.merge(["fruit/apple", "fruit/pear"], "plum"), "its own name"),

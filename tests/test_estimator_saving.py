@@ -19,7 +19,6 @@ import pytest
 from synthetic_plates import KNOWN, synthetic_plates
 
 from hicem import HiCEMClassifier, load
-from hicem.backbones.registry import describe_backbone
 from hicem.backbones.resnet import tiny
 from hicem.support.storage import UnreadableFile
 
@@ -64,7 +63,7 @@ def test_the_fourth_format_keeps_answers_names_and_pictures():
     np.testing.assert_allclose(model.predict_proba(then["features"]), then["probabilities"], rtol=1e-6)
     assert model.predict_fine(then["features"])["class"].tolist() == then["fine"]
     assert model.answers_.tolist() == then["answers"] and model.suggested_names_ == then["names"]
-    assert len(model._state.pictures) == then["pictures"] > 0
+    assert len(model.state_.pictures) == then["pictures"] > 0
 
 
 def test_a_fresh_process_gives_identical_predictions(tmp_path):
@@ -178,8 +177,8 @@ def test_a_backbone_is_known_by_its_features_and_a_new_one_replaces_the_record(t
     model.save(tmp_path)
     with pytest.raises(ValueError, match="no backbone"):
         load(tmp_path, backbone=tiny(4))
-    model.source_ = {"backbone": describe_backbone("mine", tiny(4)), "note": "kept"}
-    model.save(tmp_path, backbone=tiny(4))
+    model.source_ = {"note": "kept"}
+    model.save(tmp_path, backbone=replace(tiny(4), name="mine"))
     repackaged = replace(tiny(4), weights="the same numbers in another file")
     assert load(tmp_path, backbone=repackaged).source_["backbone"]["name"] == "mine"
     model.save(tmp_path, backbone=tiny(8))

@@ -74,7 +74,7 @@ def test_a_colleague_reviews_and_edits_without_the_photographs(synthetic, model,
     assert adjusted_rand_score(*table(model)[["colour", "fine"]].to_numpy().T) == 1
     hicem("drop", model, "both", "=warm/1")
     assert set(table(model)["fine"]) == {"'=warm", "côld"}
-    assert "cannot be dropped" in hicem("drop", model, "côld", status=1).output
+    assert "classes come from your data" in hicem("drop", model, "côld", status=1).output
 
 
 def test_questions_are_answered_in_a_spreadsheet(model, tmp_path):

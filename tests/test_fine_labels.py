@@ -176,10 +176,10 @@ def test_move_changes_only_its_rows(named):
 
 def test_answers_follow_renaming_and_merging_and_go_with_a_dropped_child(named):
     gala, bosc = (named.prototypes(path).row[0] for path in ("Apple/Gala", "Pear/Bosc"))
-    named.move([gala], "Apple/Gala/striped").move([bosc], "Pear/Bosc").rename({"Apple": "Malus"})
-    named.merge(["Malus/Gala", "Malus/Fuji"], "sweet").drop("Pear/Bosc")
-    assert named.answers_.to_dict() == {gala: "Malus/sweet/striped"}
-    assert named.refit(X, y).predict_fine(X[[gala]])["class"][0] == "Malus/sweet/striped"
+    named.move([gala], "Apple/Gala/striped").move([bosc], "Pear/Bosc").rename({"Apple/Gala": "Royal"})
+    named.merge(["Apple/Royal", "Apple/Fuji"], "sweet").drop("Pear/Bosc")
+    assert named.answers_.to_dict() == {gala: "Apple/sweet/striped"}
+    assert named.refit(X, y).predict_fine(X[[gala]])["class"][0] == "Apple/sweet/striped"
 
 
 def test_split_undoes_merge_and_keeps_answers(named):
@@ -200,7 +200,7 @@ APPLE = int(np.flatnonzero(y == "Apple")[0])
         (lambda m: m.answer(X, {APPLE: "Apple/new", 360: "Apple/new"}), "no training row 360"),
         (lambda m: m.answer(X, {APPLE: "Pear/Bosc"}), f"Row {APPLE} cannot be 'Pear/Bosc'"),
         (lambda m: m.answer(X, {APPLE: "Aple/Gala"}), "Did you mean"),
-        (lambda m: m.answer(X, {APPLE: " "}), "is no concept"),
+        (lambda m: m.move([APPLE], " "), "is no concept"),
         (lambda m: m.answer(X, {APPLE: np.nan}), "leave the row out"),
         (lambda m: m.answer(X[::-1], {APPLE: "Apple/new"}), "same order"),
         (lambda m: m.move([-1], "Apple/new"), "no training row -1"),
@@ -273,7 +273,10 @@ def test_splitting_a_class_again_keeps_its_names_and_spreads_no_move(named):
 
 
 def test_a_bare_answer_is_a_kind_of_the_rows_own_class(named):
-    assert named.move([APPLE], "Kiwi").answers_[APPLE] == "Apple/Kiwi"
+    assert named.move([APPLE], "odd").answers_[APPLE] == "Apple/odd"
+    assert named.move([APPLE], "Apple/Kiwi").answers_[APPLE] == "Apple/Kiwi"
+    with pytest.raises(ValueError, match="cannot be 'kiwi'"):  # another class is no kind of this one
+        named.answer(X, {APPLE: "kiwi"})
 
 
 def test_an_answer_leaves_the_provided_labels_of_a_known_tree(named):

@@ -26,7 +26,6 @@ from hicem.backbones.resnet import tiny
 from hicem.cli.main import main
 from hicem.datasets.base import Sizes
 from hicem.datasets.pseudokitchens import pseudokitchens
-from hicem.inputs.source import training_features
 from hicem.kitchens.blender import blender
 from hicem.kitchens.folder import load_manifest
 from hicem.kitchens.sampling import sample_scene
@@ -37,6 +36,9 @@ from hicem.paper.run.plan import make_plan
 from hicem.paper.run.runner import run_plan
 from hicem.paper.run.stored_kitchens import stored_kitchens, stored_view
 from hicem.paper.show.selection_summary import selection_records
+from hicem.project.history import History
+from hicem.project.holdings import Places
+from hicem.project.project import Project
 from hicem.study.folder import open_study
 from hicem.study.store import Store
 from hicem.support.storage import FORMAT_VERSIONS, load_arrays
@@ -114,8 +116,14 @@ def test_a_model_holds_and_predicts_what_it_did(name, saved_again):
     assert model.sub_concepts_[list(then["sub_concepts"])].to_dict("list") == then["sub_concepts"]
     for path, prototypes in then["prototypes"].items():
         assert model.prototypes(path, 8)[list(prototypes)].to_dict("list") == prototypes
-    del then["source"]["backbone"]  # judged below, by which backbones it accepts
-    assert {key: model.source_[key] for key in then["source"]} == then["source"]
+    if name in FITTED:  # the backbone is judged below, by which backbones it accepts
+        source, examples, layout = then["source"], model.origin_.examples, model.origin_.layout
+        assert all(model.source_[key] == source[key] for key in ("classes", "held_back"))
+        assert (examples.rows, [*examples.files]) == (source["rows"], source["images"] or [])
+        assert all(
+            (getattr(layout, key) or None) == source[key]
+            for key in ("table", "target", "features", "image_column")
+        )
 
 
 def predictions(name, weights="weights", status=0):
@@ -152,7 +160,7 @@ def test_a_review_shows_the_prototypes_from_where_the_images_are_now():
 
 
 def test_the_training_rows_lie_beside_a_model_of_numbers():
-    rows = training_features(load("fit_numbers"), Path("fit_numbers"))
+    rows = Project(Path("fit_numbers")).holdings.features
     assert rows.tolist() == expected("fit_numbers")["training_rows"]
     assert hicem("review fit_numbers").stderr == ""  # it has a note for rows that are missing
 
@@ -180,6 +188,64 @@ def test_a_backbone_known_by_its_title_alone_is_warned_of_until_it_is_recorded(r
         load("saved_dinov2", backbone=own).save("saved_dinov2", backbone=own)
     load("saved_dinov2", backbone=own)
     assert not [warning for warning in recwarn if "cannot be checked" in str(warning.message)]
+
+
+def test_a_model_of_the_first_release_is_edited_and_undone():
+    Path("fit_numbers/labels.csv").write_text("my own")
+    hicem("merge fit_numbers warm/1 warm/2")
+    assert len(load("fit_numbers").hierarchy_) == len(expected("fit_numbers")["paths"]) - 1
+    Project(Path("fit_numbers")).go(-1)
+    assert_answers_as_then(load("fit_numbers"), expected("fit_numbers"))
+    assert Path("fit_numbers/labels.csv").read_text() == "my own"
+
+    project = Project(Path("fit_pixels"), Places(cache=False, image_folder=Path("swatches")))
+    with project.editing("Merge", retrain=True) as model:  # it kept no features, so they are encoded again
+        model.merge(["warm/1", "warm/2"])
+    project.go(-1)
+    assert_answers_as_then(load("fit_pixels"), expected("fit_pixels"))
+
+
+def assert_holds(folder, step):
+    model = load(folder)
+    assert model.fine_labels_["class"].tolist() == step["labels"]
+    assert plain(sorted(model.answers_.items())) == step["answers"]
+
+
+@pytest.mark.parametrize("release", ["synthetic_b078a78", "synthetic_model_v5"])
+@pytest.mark.parametrize("name", ["pictures", "texts"])
+def test_a_folder_with_a_history_opens_whole_and_is_edited_and_undone(release, name):
+    shutil.copytree(FIXTURES / "synthetic_b078a78/photos", "copy/photos")
+    folder = shutil.copytree(FIXTURES / release / name, Path("copy", name))
+    then = json.loads((FIXTURES / "synthetic_b078a78/expected.json").read_bytes())[name]
+    steps, position, model = then["steps"], then["position"], load(folder)
+    assert_holds(folder, steps[position])  # for the pictures, a step that no network has learnt
+    assert model.source_.get("by") == {"texts": "me"}.get(name)
+    assert (model.source_["held_back"] or {}).get("rows") == (then["scores"] or {}).get("rows")
+    assert [step.summary for step in Project(folder).now.history.steps] == [s["summary"] for s in steps]
+    hicem(f"review {folder} --out page.html")
+    assert {"texts": "sentence 35", "pictures": "red3.png"}[name] in Path("page.html").read_text("utf-8")
+
+    hicem(f"split {folder} {model.hierarchy_.paths[0]} -n 3")
+    assert not [*folder.glob(".*"), *folder.glob("labels-edited*")]
+    for step in steps[position::-1]:
+        Project(folder).go(-1)
+        assert_holds(folder, step)
+        labels = pd.read_csv(folder / "labels.csv")["fine"].str.removeprefix("'")
+        assert labels.notna().all() and set(labels) == set(step["labels"])
+    if name == "pictures":
+        assert load(folder).source_["held_back"]["concepts"] == len(load(folder).hierarchy_)
+        assert len(labels) == 39 and all(Project(folder).holdings.located.files)
+
+
+def test_version_1_of_the_history_opens():
+    folder = FIXTURES / "synthetic_history_v1"
+    history = History(folder, sorted(f"history/{path.name}" for path in folder.glob("history/*.safetensors")))
+    then = json.loads((folder / "expected.json").read_bytes())
+    states = [history.state(position) for position in range(len(history.steps))]
+    assert history.position == then["position"] and [s.summary for s in history.steps] == then["summaries"]
+    assert [[*state.tree.hierarchy.paths] for state in states] == then["paths"]
+    assert [(state.tree.labels == 1).sum(0).tolist() for state in states] == then["supports"]
+    assert [state.network is not None for state in states] == then["trained"]
 
 
 def test_a_run_has_its_records_and_the_reasons_for_the_rest():

@@ -1,21 +1,14 @@
-"""Kills at random moments, full disks and rival processes: a whole model is left, and a rerun agrees.
-
-Each victim is a fork of the test's own process, which spares it the seconds that imports take.
-"""
+"Kills at random moments, full disks and rival processes: a whole model is left, and a rerun agrees."
 
 import itertools
-import multiprocessing
-import os
 import shutil
-import signal
-import sys
-from contextlib import suppress
 from threading import Thread
 
 import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from mishaps import Forked, killed, on_a_full_disk
 from PIL import Image
 
 from hicem import load
@@ -26,69 +19,14 @@ from hicem.paper.run.plan import make_plan
 from hicem.paper.run.runner import run_plan
 from hicem.support import storage
 
-resource = pytest.importorskip("resource", reason="these tests need fork and POSIX limits")
-FILE_EVENTS = ("open", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.chmod")
-
-
-class Forked:
-    "`work` in another process."
-
-    def __init__(self, work):
-        context = multiprocessing.get_context("fork")
-        self.said, tell = context.Pipe(duplex=False)
-
-        def report():
-            try:
-                work()
-            except OSError as error:
-                tell.send(str(error))
-
-        self.process = context.Process(target=report, daemon=True)
-        self.process.start()
-
-    def outcome(self):
-        "Its error's message if it had one, and otherwise its exit code."
-        self.process.join(300)
-        with suppress(EOFError):
-            if self.said.poll():
-                return self.said.recv()
-        return self.process.exitcode
-
-
-def killed(work, folder, step):
-    "Whether `work` was killed just before the `step`th thing that it did to a file in `folder`."
-
-    def doomed():
-        steps = itertools.count()
-
-        def count(event, arguments):
-            if event in FILE_EVENTS and str(folder) in str(arguments[0]) and next(steps) == step:
-                os.kill(os.getpid(), signal.SIGKILL)
-
-        sys.addaudithook(count)
-        work()
-
-    outcome = Forked(doomed).outcome()
-    assert outcome in (0, -signal.SIGKILL)
-    return outcome != 0
-
-
-def on_a_full_disk(work, room):
-    "The outcome of `work` where writes fail, part done, once a file has `room` bytes."
-
-    def cramped():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
-        sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115 (pytest's are files too)
-        work()
-
-    return Forked(cramped).outcome()
-
 
 def contents(folder):
-    "The model, and its files. The arrays' name is left out, as it depends on the way to the images."
+    "The model, and its files. Digests depend on the way to the images, and `save` takes no features along."
     model = load(folder)
-    names = sorted(path.name.partition("-")[0] for path in folder.iterdir())
-    return storage.fingerprint(state_to_stored(model._fitted())), model.get_params(), model.source_, names
+    names = sorted(
+        path.name.partition("-")[0] for path in folder.iterdir() if "training-rows" not in path.name
+    )
+    return storage.fingerprint(state_to_stored(model.state_)), model.get_params(), model.source_, names
 
 
 @pytest.fixture(scope="module")
@@ -142,16 +80,16 @@ def test_a_save_killed_at_any_step_leaves_a_model_and_the_next_clears_up(synthet
 @pytest.mark.parametrize("room", [0, 100, 10_000])
 def test_a_save_on_a_full_disk_names_the_file_and_changes_nothing(synthetic, tmp_path, room):
     folder = shutil.copytree(synthetic / "old", tmp_path / "model")
-    assert f"Cannot write {folder / 'arrays-'}" in on_a_full_disk(
-        lambda: load(synthetic / "new").save(folder), room
-    )
+    assert f"Cannot write {folder}" in on_a_full_disk(lambda: load(synthetic / "new").save(folder), room)
     assert contents(folder) == contents(synthetic / "old")
 
 
 def test_so_does_one_that_has_room_for_the_arrays_alone(synthetic, tmp_path):
     folder, model = shutil.copytree(synthetic / "old", tmp_path / "model"), load(synthetic / "new")
     model.source_["notes"] = "long " * 10**5
-    assert f"Cannot write {folder / 'model.json'}" in on_a_full_disk(lambda: model.save(folder), 4 * 10**5)
+    assert f"Cannot write {folder / '.next/model.json'}" in on_a_full_disk(
+        lambda: model.save(folder), 4 * 10**5
+    )
     assert contents(folder) == contents(synthetic / "old")
 
 

@@ -16,6 +16,7 @@ from hicem.inputs.corrections import parse_corrections, read_corrections
 from hicem.inputs.images import list_images
 from hicem.inputs.labelled import read_labelled
 from hicem.inputs.roles import Roles
+from hicem.inputs.source import Layout
 from hicem.inputs.tables import TableOptions, read_table
 from hicem.inputs.unlabelled import Unlabelled, read_unlabelled
 from hicem.models.interventions import settle_categories
@@ -266,7 +267,7 @@ def test_images_are_found_by_id_or_by_the_tail_of_an_address(read, tmp_path, mon
     paths = pictures(tmp_path)
     examples = read({"weight": None, "photo": [*map(written.format, range(ROWS))]})
     assert examples.images == paths and "Searched" in examples.notes[0]
-    assert read_unlabelled(tmp_path / "labels.csv", {"image_column": "photo"}).images == paths
+    assert read_unlabelled(tmp_path / "labels.csv", Layout(image_column="photo")).images == paths
 
 
 def test_two_files_for_one_id_are_both_named_and_another_folders_file_is_not_taken(read, tmp_path):
@@ -314,7 +315,7 @@ def test_a_few_bad_files_are_skipped_only_on_request_and_listed(read, tmp_path):
     assert examples.concepts["ripe"].tolist() == [RIPE[n] for n in kept]
     assert ["003.png" in examples.notes[0], "008.png" in examples.notes[1]] == [True, True]
     for source in ("photos", "labels.csv"):
-        new = read_unlabelled(tmp_path / source, {"image_column": "photo"}, skip_unreadable=True)
+        new = read_unlabelled(tmp_path / source, Layout(image_column="photo"), skip_unreadable=True)
         assert new.images == examples.images and len(new.keys["image"]) == 46 and "003.png" in new.notes[0]
     for path in paths[9:]:
         path.unlink()
@@ -365,7 +366,7 @@ def test_a_code_among_the_features_is_named_by_row_and_column(read, tmp_path):
     assert read({}).notes == []
     notes = read({"weight": [*BASE["weight"][:-1], -9999]}).notes
     assert "column 'weight' has -9999" in notes[0] and "row 49" in notes[0]
-    assert read_unlabelled(tmp_path / "labels.csv", {"features": ["weight"]}).notes == notes
+    assert read_unlabelled(tmp_path / "labels.csv", Layout(features=["weight"])).notes == notes
 
 
 @pytest.mark.parametrize("value", [None, " "])

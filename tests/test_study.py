@@ -18,6 +18,8 @@ from synthetic_study import N_IMAGES, hidden_fields, synthetic_image, synthetic_
 
 from hicem import HiCEMClassifier, load
 from hicem.cli.main import main
+from hicem.inputs.examples import Examples
+from hicem.inputs.source import Source
 from hicem.study import analysis, create_study
 from hicem.study.app import create_app
 from hicem.study.folder import open_study, write_study
@@ -358,7 +360,8 @@ def test_a_study_of_a_fitted_model(synthetic_model, tmp_path, monkeypatch):
 def test_recorded_images_are_found_after_a_move(synthetic_model, tmp_path):
     folder, _ = synthetic_model
     model = load(folder / "named")
-    model.source_ = {"images": [str(tmp_path / "gone" / f"{row}.png") for row in range(160)]}
+    files = [str(tmp_path / "gone" / f"{row}.png") for row in range(160)]
+    model.origin_ = Source(Examples([""] * 160, "image", files, ["any"] * 160, [*range(160)], files))
     model.save(tmp_path / "model")
     (tmp_path / "terms.txt").write_bytes("Synthetic café\r\n\r\nterms".encode("utf-8-sig"))
     words = ("create", tmp_path / "model", tmp_path / "study", "--consent", tmp_path / "terms.txt")

@@ -1,10 +1,7 @@
 "The workbench's history and routes, without a browser."
 
 import io
-import json
 import shutil
-from copy import copy
-from pathlib import Path
 from zipfile import ZipFile
 
 import numpy as np
@@ -15,37 +12,46 @@ from synthetic_workbench import AWKWARD, colours, path_of, same_model
 from test_commands import hicem
 
 from hicem import HiCEMClassifier, load
-from hicem.project.folder import attach_examples
+from hicem.project.attaching import attach_examples
+from hicem.project.holdings import Places
+from hicem.project.project import Project
 from hicem.workbench import open_workbench
 from hicem.workbench.app import Bench, create_app
 from hicem.workbench.exhibits import UPLOAD_BYTES
-from hicem.workbench.history import History
-from hicem.workbench.session import Session
 
-FIXTURES = Path(__file__).parent / "fixtures"
-RELEASED = FIXTURES / "synthetic_a3e7893"
 OWN = {"Origin": "http://localhost"}
 
 
 class Client:
     def __init__(self, folder, image_folder=None):
-        self.session = Session(folder)
-        places = {"models": None, "cache": True, "device": "cpu", "image_folder": image_folder}
-        self.http = create_app(Bench(self.session, places)).test_client()
+        self.project = Project(folder, Places(device="cpu", image_folder=image_folder))
+        bench = Bench(self.project, folder.with_name(f"{folder.name} downloads"))
+        self.app, self.root = create_app(bench).test_client(), f"/{bench.token}"
+
+    @property
+    def summaries(self):
+        return self.get("/api/state")["summaries"]
+
+    @property
+    def colours(self):
+        return colours(self.project.holdings.keys[:160])
+
+    def send(self, method, route, **options):
+        return self.app.open(self.root + route, method=method, **options)
 
     def get(self, route, status=200, **query):
-        answer = self.http.get(route, query_string=query)
+        answer = self.send("GET", route, query_string=query)
         assert answer.status_code == status, answer.text
         return answer.json if answer.is_json else answer.data
 
     def post(self, route, status=200, **body):
-        answer = self.http.post(route, json=body, headers=OWN)
+        answer = self.send("POST", route, json=body, headers=OWN)
         assert answer.status_code == status, answer.text
         return answer.json
 
     def edit(self, action, status=200, **details):
         return self.post(
-            "/api/edits", status, action=action, **{"revision": self.session.now.revision} | details
+            "/api/edits", status, action=action, **{"revision": self.get("/api/state")["revision"]} | details
         )
 
     def export(self, name):
@@ -58,76 +64,20 @@ def client(swatch_model):
     return Client(swatch_model)
 
 
-def same_labels(first, second):
-    return first.training_concepts_.equals(second.training_concepts_) and first.answers_.equals(
-        second.answers_
-    )
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_any_run_of_edits_does_what_python_does_and_survives_reopening(client, swatch_model, seed):
-    rng, features = np.random.default_rng(seed), client.session.examples.features
-    line, position = [load(swatch_model)], 0  # the oracle: plain models, edited in Python
-    warm = np.flatnonzero(np.array(line[0].source_["classes"]) == "warm")
-    for turn in range(25):
-        model, rows = copy(line[position]), rng.choice(warm, 3, replace=False).tolist()
-        groups = [str(path) for path in rng.permutation(model.sub_concepts_.query("support > 9").index)]
-        action, name = (
-            rng.choice(["rename", "split", "merge", "drop", "move", "answer", "undo", "redo"]),
-            f"n{turn}",
-        )
-        if action in ("undo", "redo"):
-            is_possible = 0 <= (wanted := position + (1 if action == "redo" else -1)) < len(line)
-            client.edit(action, 200 if is_possible else 400)
-            position = wanted if is_possible else position
-            continue
-        if action == "split" or len(groups) < 2:
-            client.edit("split", path="warm", n=(n := len(groups) + 2))
-            model.split(features, "warm", n)
-        elif action == "rename":
-            client.edit(action, path=groups[0], name=name)
-            model.rename({groups[0]: name})
-        elif action == "merge":
-            client.edit(action, paths=groups[:2], name=name)
-            model.merge(groups[:2], name)
-        elif action == "drop":
-            client.edit(action, paths=groups[:1])
-            model.drop(groups[0])
-        elif action == "move":
-            client.edit(action, rows=rows, to=groups[0])
-            model.move(rows, groups[0])
-        else:
-            client.edit(action, rows=rows, to="warm", name=name)
-            model.answer(features, dict.fromkeys(rows, f"warm/{name}"))
-        if not same_labels(model, line[position]):
-            line, position = [*line[: position + 1], model], position + 1
-        assert same_labels(client.session.now.model, line[position])
-
-    reopened = Session(swatch_model)
-    assert (reopened.now.position, len(reopened.now.summaries)) == (position, len(line))
-    for earlier in reversed(line[:position]):
-        reopened.go(-1)
-        assert same_labels(reopened.now.model, earlier)
-    assert same_model(load(swatch_model), line[0], features)
-
-
 def test_a_refit_serves_names_given_meanwhile_but_not_other_labels(client, swatch_model):
-    session, red = client.session, path_of(client.session.now.model, "red")
-    client.edit("merge", paths=[red, path_of(session.now.model, "green")], name="both")
-    refitted = copy(session.now.model).refit(session.examples.features, session.examples.source["classes"])
+    project, red = client.project, path_of(swatch_model, "red")
+    client.edit("merge", paths=[red, path_of(swatch_model, "green")], name="both")
+    refitted = (model := load(swatch_model)).refit(project.holdings.features, model.source_["classes"])
     client.edit("rename", path="warm/both", name="apples")
     client.edit("split", path="warm/apples", n=2)
-    session.adopt(refitted)
-    assert session.now.behind == 1 and "warm/apples" in load(swatch_model).hierarchy_.paths
-    assert "has not learnt" in hicem("predict", swatch_model, swatch_model.parent / "photos").stderr
-    client.edit("undo")
-    assert not session.now.behind
-    result = hicem("predict", swatch_model, swatch_model.parent / "photos")
-    table = pd.read_csv(io.StringIO(result.stdout))
-    assert "has not learnt" not in result.stderr
+    project.adopt(refitted)
+    assert client.get("/api/state")["behind"] == 1
+    state = client.edit("undo")
+    table = pd.read_csv(io.StringIO(hicem("predict", swatch_model, swatch_model.parent / "photos").stdout))
+    assert not state["behind"] and client.get("/api/state") == state
     assert set(colours(table.query("fine == 'warm/apples'").iloc[:, 0])) == {"red", "green"}
-    (move,) = session.now.report["moved"]
-    assert len(move["examples"]) == 43 and session.now.report["after"]["corrected"] == 1
+    (move,) = state["report"]["moved"]
+    assert len(move["examples"]) == 43 and state["report"]["after"]["corrected"] == 1
 
     client.edit("restore")
     client.edit("drop", paths=[red])
@@ -135,40 +85,31 @@ def test_a_refit_serves_names_given_meanwhile_but_not_other_labels(client, swatc
         client.edit("undo")
     client.edit("drop", paths=[red])
     with pytest.raises(ValueError, match="since been undone"):
-        session.adopt(refitted)
+        project.adopt(refitted)
 
 
-def test_commands_and_python_join_the_same_history(swatch_model):
+def test_commands_and_python_join_the_history_of_an_open_workbench(client, swatch_model):
     first = load(swatch_model)
     hicem("merge", swatch_model, "warm/1", "warm/2", "--name", "both")
-    Client(swatch_model).edit("split", path="cold", n=2)  # and not retrained
+    client.edit("split", path="cold", n=2)  # and not retrained
     hicem("rename", swatch_model, "both=two")
     assert {"warm/two", "cold/2"} <= set(load(swatch_model).hierarchy_.paths)
     load(swatch_model).rename({"warm/two": "mine"}).save(swatch_model)
 
-    session = Session(swatch_model)
-    assert session.now.summaries[1:] == [
-        "hicem merge",
-        "Split cold into 2",
-        "hicem rename",
-        "A change made elsewhere",
-    ]
-    assert session.now.model.source_["held_back"]["concepts"] is None
-    session.restore()
-    assert same_model(restored := load(swatch_model), first, session.examples.features)
+    assert client.summaries[1:] == ["hicem merge", "Split cold into 2", "hicem rename", "Saved from Python"]
+    assert load(swatch_model).source_["held_back"]["concepts"] is None
+    client.edit("restore")
+    assert same_model(restored := load(swatch_model), first, client.project.holdings.features)
     assert restored.source_ == first.source_
 
 
-def test_a_served_folder_is_left_alone_and_a_new_fit_starts_a_new_history(swatch_model):
+def test_a_new_fit_starts_a_new_history_and_an_open_workbench_says_so(client, swatch_model):
     refit = "fit", swatch_model.parent / "photos", "--backbone", "pixels", "--max-epochs", 1, "--no-names"
-    with open_workbench(swatch_model):
-        for words in (("drop", swatch_model, "warm/1"), (*refit, "--out", swatch_model, "--overwrite")):
-            assert "is open in a workbench" in hicem(*words, status=1).output
-    hicem("drop", swatch_model, "warm/1")
-    assert hicem(*refit, "--out", swatch_model, "--overwrite").stdout.endswith(
-        f"hicem workbench {swatch_model}\n"
-    )
-    assert Session(swatch_model).now.summaries == ["As first fitted"]
+    seen = client.edit("drop", paths=["warm/1"])["revision"]
+    printed = hicem(*refit, "--out", swatch_model, "--overwrite", "--discard-edits").stdout
+    assert printed.endswith(f"hicem workbench {swatch_model}\n")
+    assert "Open it again" in client.post("/api/edits", 400, action="undo", revision=seen)["error"]
+    assert Client(swatch_model).summaries == ["As first fitted"]
 
 
 def test_a_stale_edit_is_refused_with_the_reason(client):
@@ -176,7 +117,7 @@ def test_a_stale_edit_is_refused_with_the_reason(client):
     client.edit("rename", path="warm/1", name="first")
     for action, details in {"rename": {"path": "warm/1", "name": "x"}, "undo": {}, "restore": {}}.items():
         assert "to first" in client.edit(action, 409, revision=seen, **details)["error"]
-    assert len(client.session.now.summaries) == 2
+    assert len(client.summaries) == 2
 
 
 @pytest.mark.parametrize(
@@ -190,48 +131,31 @@ def test_a_stale_edit_is_refused_with_the_reason(client):
         ({"action": "split", "path": "warm/1", "n": "2"}, "needs 'n'"),
         ({"action": "merge", "paths": ["warm/1"], "name": "x"}, "two or more"),
         ({"action": "move", "rows": [160], "to": "warm/1"}, "no training row 160"),
-        ({"action": "move", "rows": [0], "to": "warm/1"}, "train/cold/blue0.png cannot be"),
+        ({"action": "move", "rows": [0], "to": "warm/1"}, "Image train/cold/blue0.png cannot be"),
         ({"action": "save"}, "no edit called"),
     ],
 )
 def test_a_bad_edit_says_why_and_changes_nothing(client, details, message):
     assert message in client.edit(status=400, **details)["error"]
-    assert client.session.now.summaries == ["As first fitted"]
+    assert client.summaries == ["As first fitted"]
 
 
-def test_an_edit_that_cannot_be_written_is_not_acknowledged(client, monkeypatch):
-    def full_disk(*_):
-        raise OSError("No room.")
-
-    monkeypatch.setattr("hicem.workbench.history.save_arrays", full_disk)
-    assert client.edit("drop", 500, paths=["warm/1"])["error"] == "No room."
-    assert "warm/1" in client.session.now.model.hierarchy_.paths
-
-
-def test_a_broken_or_foreign_history_is_named(client, swatch_model):
+def test_a_broken_history_is_named(client, swatch_model):
     client.edit("drop", paths=["warm/1"])
     client.edit("undo")
-    (entry := swatch_model / "history/000001.safetensors").rename(aside := swatch_model / "aside")
-    with pytest.raises(ValueError, match=r"000001\.safetensors is missing"):
-        Session(swatch_model)
-    aside.rename(entry)
-    features = np.random.default_rng(0).normal(size=(30, 2))
-    HiCEMClassifier(max_epochs=1, depth=0).fit(features, np.arange(30) % 2).save(swatch_model)
-    with pytest.raises(ValueError, match="a model with other examples"):
-        open_workbench(swatch_model, features)
+    next(swatch_model.glob("history/000001*")).unlink()
+    with pytest.raises(ValueError, match=r"000001 of .*history is missing"):
+        open_workbench(swatch_model)
 
 
-def test_version_1_of_the_history_opens(tmp_path):
-    history = History(shutil.copytree(FIXTURES / "synthetic_history_v1", tmp_path / "model"))
-    then = json.loads((FIXTURES / "synthetic_history_v1/expected.json").read_bytes())
-    states = [history.state(position) for position in range(len(history.steps))]
-    assert (history.position, [step.summary for step in history.steps]) == (
-        then["position"],
-        then["summaries"],
-    )
-    assert [[*state.tree.hierarchy.paths] for state in states] == then["paths"]
-    assert [(state.tree.labels == 1).sum(0).tolist() for state in states] == then["supports"]
-    assert [state.network is not None for state in states] == then["trained"]
+def test_nothing_answers_without_the_token(client, swatch_model):
+    body = {"action": "drop", "paths": ["warm/1"], "revision": client.get("/api/state")["revision"]}
+    for root in ("", Client(swatch_model).root, client.root[:-1], "/%C3%A9"):
+        for route in ("/", "/api/state", "/pictures/small/0", "/static/main.js"):
+            answer = client.app.get(root + route, follow_redirects=True)
+            assert answer.status_code == 403 and client.root[1:] not in answer.text
+        assert client.app.post(f"{root}/api/edits", json=body, headers=OWN).status_code == 403
+    assert client.summaries == ["As first fitted"]
 
 
 @pytest.mark.parametrize(
@@ -247,10 +171,10 @@ def test_version_1_of_the_history_opens(tmp_path):
 )
 def test_another_site_can_neither_read_nor_edit(client, headers):
     for route in ("/api/state", "/pictures/small/0", "/api/exports/labels.csv"):
-        assert client.http.get(route, headers=headers).status_code == 403
-    body = {"action": "drop", "paths": ["warm/1"], "revision": client.session.now.revision}
-    assert client.http.post("/api/edits", json=body, headers=OWN | headers).status_code == 403
-    assert client.http.post("/api/edits", json=body, headers=OWN).status_code == 200
+        assert client.send("GET", route, headers=headers).status_code == 403
+    body = {"action": "drop", "paths": ["warm/1"], "revision": client.get("/api/state")["revision"]}
+    assert client.send("POST", "/api/edits", json=body, headers=OWN | headers).status_code == 403
+    assert client.send("POST", "/api/edits", json=body, headers=OWN).status_code == 200
 
 
 def test_only_the_models_pictures_are_served(client):
@@ -268,7 +192,7 @@ def test_only_the_models_pictures_are_served(client):
 
 def test_uploads_are_read_or_refused_with_a_reason(client, swatch_model):
     def upload(data):
-        return client.http.post("/api/uploads", data=data, headers=OWN)
+        return client.send("POST", "/api/uploads", data=data, headers=OWN)
 
     number = upload((swatch_model.parent / "photos/test/cold/blue41.png").read_bytes()).json["id"]
     found = client.post("/api/explanations", id=number, corrections={})
@@ -283,7 +207,7 @@ def test_uploads_are_read_or_refused_with_a_reason(client, swatch_model):
 
 def test_names_stay_text_in_exports(client, swatch_model):
     for colour, name in {"red": AWKWARD, "green": "A?", "yellow": "a*"}.items():
-        client.edit("rename", path=path_of(client.session.now.model, colour), name=name)
+        client.edit("rename", path=path_of(swatch_model, colour), name=name)
     table = pd.read_csv(client.export("labels.csv"))
     assert table.equals(pd.read_csv(swatch_model / "labels.csv")) and len(table) == 172
     with ZipFile(client.export("folders.zip")) as archive:
@@ -299,21 +223,68 @@ def test_names_stay_text_in_exports(client, swatch_model):
     assert "\\/" not in (swatch_model / "review.html").read_text("utf-8")
 
 
-def test_the_exported_model_waits_for_a_retraining_and_stands_alone(client, tmp_path):
+def test_the_exported_model_waits_for_a_retraining_and_stands_alone(client, swatch_model, tmp_path):
     client.edit("merge", paths=["warm/1", "warm/2"], name="both")
     assert "Retrain it first" in client.post("/api/exports/model.zip", 400)["error"]
-    assert pd.read_csv(client.export("labels.csv"))["fine"].isna().sum() == 12  # those held back
-    client.session.retrain()
-    ZipFile(client.export("model.zip")).extractall(tmp_path / "theirs")
-    theirs = Session(tmp_path / "theirs/model")
-    assert same_model(theirs.now.model, client.session.now.model, theirs.examples.features)
+    client.project.retrain()
+    for name in ("model", "project"):
+        ZipFile(client.export(f"{name}.zip")).extractall(tmp_path / "theirs" / name)
+    shutil.rmtree(tmp_path / "photos")
+    for name in ("model", "project"):
+        theirs = load(tmp_path / "theirs" / name / "model")
+        assert same_model(theirs, load(swatch_model), client.project.holdings.features)
+    hicem("review", tmp_path / "theirs/model/model")
+    assert (tmp_path / "theirs/model/model/review.html").read_text("utf-8").count("data:image/jpeg") == 36
+    assert "warm/1" in {
+        node["path"] for node in Client(tmp_path / "theirs/project/model").edit("undo")["nodes"]
+    }
+
+
+def test_an_exported_model_holds_no_text_but_its_prototypes(tmp_path):
+    kinds, texts = np.arange(120) % 3, [f"secret {n}." for n in range(120)]
+    features = np.random.default_rng(0).normal(size=(120, 3)) + 9 * np.eye(3)[kinds]
+    classes = pd.Series(kinds // 2, [f"patient {n}" for n in range(120)])
+    model = HiCEMClassifier(max_epochs=2, random_state=0).fit(features, classes)
+    model.source_ = {"note": "private"}
+    model.save(tmp_path / "model")
+    attach_examples(Project(tmp_path / "model"), features, texts=texts)
+    with ZipFile(Client(tmp_path / "model").export("model.zip")) as archive:
+        everything = b"".join(map(archive.read, archive.namelist()))
+        assert b"the texts of 36 prototypes" in archive.read("model/README.txt")
+        archive.extractall(tmp_path / "theirs")
+    assert b"patient" not in everything and b"private" not in everything
+    assert features[5].tobytes() not in everything
+    hicem("review", tmp_path / "theirs/model")
+    page = (tmp_path / "theirs/model/review.html").read_text("utf-8")
+    shown = [text for text in texts if text in page]
+    assert len(shown) == 36 and [text for text in texts if text.encode() in everything] == shown
+
+
+def test_swapped_pictures_keep_their_labels_and_a_replaced_one_is_named(client, swatch_model):
+    client.edit("rename", path=path_of(swatch_model, "red"), name="red")
+    warm = swatch_model.parent / "photos/train/warm"
+    for number in range(10):
+        red, green = (warm / f"{colour}{number}.png" for colour in ("red", "green"))
+        contents = red.read_bytes()
+        red.write_bytes(green.read_bytes())
+        green.write_bytes(contents)
+    with ZipFile(client.export("folders.zip")) as archive:
+        names = [name for name in archive.namelist() if name.startswith("warm/red/")]
+        assert [np.argmax(Image.open(archive.open(name)).getpixel((0, 0))) for name in names] == [0] * 43
+    assert "20 files no longer hold" in hicem("rename", swatch_model, "red=scarlet").stderr
+    labels = pd.read_csv(swatch_model / "labels.csv", index_col="image")["fine"]
+    assert labels["train/warm/green3.png"] == "warm/scarlet" != labels["train/warm/red3.png"]
+
+    Image.new("RGB", (12, 12)).save(warm / "red20.png")
+    assert "red20.png has changed" in client.post("/api/exports/folders.zip", 400)["error"]
+    assert "red20.png has changed" in hicem("review", swatch_model, status=1).stderr
 
 
 def test_photographs_that_have_moved(swatch_model):
     moved = (swatch_model.parent / "photos").rename(swatch_model.parent / "elsewhere")
     lost = Client(swatch_model)
     assert lost.get("/api/state")["missing"] == 172 and lost.get("/pictures/small/0", 404)
-    assert "--image-folder" in lost.post("/api/exports/folders.zip", 400)["error"]
+    assert "have moved" in lost.post("/api/exports/folders.zip", 400)["error"]
     lost.edit("split", path="cold", n=2)
     found = Client(swatch_model, moved)
     assert found.get("/api/state")["missing"] == 0 and found.get("/pictures/small/171")
@@ -330,7 +301,7 @@ def test_a_model_of_numbers_with_concepts_from_python(tmp_path):
         open_workbench(tmp_path)
     with pytest.raises(ValueError, match="Give the 240"):
         open_workbench(tmp_path, features[:9])
-    attach_examples(tmp_path, features, None, None, None)
+    attach_examples(Project(tmp_path), features)
     client = Client(tmp_path)
     nodes = client.get("/api/state")["nodes"]
     assert any(not node["positive"] for node in nodes)
@@ -346,7 +317,7 @@ def test_a_model_of_numbers_with_concepts_from_python(tmp_path):
     (card,) = client.post("/api/cards", ids=[5], columns=[1])
     assert card["cells"] == [["b", features["b"][5]]]
     client.edit("move", rows=[2], to="=low", positive=False, name="odd")
-    client.session.retrain()
+    client.project.retrain()
     assert len(client.get("/api/predictions")) == 240 and client.post(
         "/api/explanations", id=2, corrections={"=low": True}
     )
@@ -355,24 +326,14 @@ def test_a_model_of_numbers_with_concepts_from_python(tmp_path):
     assert pd.read_csv(io.BytesIO(rows))["row"].tolist() == [2]
 
 
-def test_a_model_saved_from_python_is_never_overwritten(client, swatch_model):
-    first = load(swatch_model)
-    client.edit("rename", path="warm/1", name="x")
-    client.edit("drop", paths=["warm/2"])
-    first.save(swatch_model)  # while it is open, and equal to an earlier step
-    assert "change made elsewhere" in client.edit("rename", 409, path="warm/3", name="y")["error"]
-    assert "Undo restores" in client.session.notes[0]
-    assert Session(swatch_model).now.model.hierarchy_ == load(swatch_model).hierarchy_ == first.hierarchy_
-
-
 def test_a_group_that_a_person_made_can_be_split(client):
-    colour = colours(client.session.examples.source["images"])
+    colour = client.colours
     client.edit(
         "move", rows=np.flatnonzero(np.isin(colour, ["red", "green"])).tolist(), to="warm", name="two"
     )
     client.edit("split", path="warm/two", n=2)
     assert (
-        pd.crosstab(client.session.now.model.fine_labels_["class"], colour).max(axis=1).tolist() == [40] * 4
+        pd.crosstab(client.project.now.model.fine_labels_["class"], colour).max(axis=1).tolist() == [40] * 4
     )
 
 
@@ -393,15 +354,6 @@ def test_only_the_changed_cells_of_an_export_are_answers(client, swatch_model):
     assert load(swatch_model).answers_.tolist() == ["cold/odd"]
 
 
-def test_a_locked_table_does_not_hold_the_model_back(client, swatch_model, monkeypatch):
-    def locked(*_):
-        raise PermissionError
-
-    monkeypatch.setattr("hicem.workbench.session.save_labels", locked)
-    assert "Close it" in client.edit("rename", path="warm/1", name="x")["notes"][0]
-    assert "warm/x" in load(swatch_model).hierarchy_.paths
-
-
 def test_a_heat_map_is_refused_for_a_number_that_now_means_another_group(client):
     rows = client.get("/api/examples/all", path="warm/2")["ids"]
     others = client.get("/api/examples/all", path="warm/3")["ids"]
@@ -410,21 +362,10 @@ def test_a_heat_map_is_refused_for_a_number_that_now_means_another_group(client)
     assert "not learnt" in client.get("/pictures/heat/0", 400, path="warm/2")["error"]
 
 
-def test_models_of_the_first_release(tmp_path):
-    numbers, pixels = (
-        shutil.copytree(RELEASED / name, tmp_path / name) for name in ("fit_numbers", "fit_pixels")
-    )
-    (numbers / "labels.csv").write_text("my own")
-    hicem("rename", numbers, "warm/1=red")
-    assert (numbers / "labels.csv").read_text() == "my own"
-    with open_workbench(pixels, image_folder=RELEASED / "swatches"):
-        assert "is open in a workbench" in hicem("rename", pixels, "warm/1=red", status=1).output
-
-
 def test_a_selection_that_brings_the_alike_along_leaves_its_group_standing(client):
-    colour = colours(client.session.examples.source["images"])
+    colour = client.colours
     client.edit("split", path="warm", n=1)
     client.edit(
         "answer", rows=np.flatnonzero(colour == "red")[:15].tolist(), to="warm", name="red", keep=True
     )
-    assert ((client.session.now.model.fine_labels_["class"] == "warm/red") == (colour == "red")).all()
+    assert ((client.project.now.model.fine_labels_["class"] == "warm/red") == (colour == "red")).all()

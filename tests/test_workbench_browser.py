@@ -17,8 +17,8 @@ from test_commands import hicem
 
 from hicem import HiCEMClassifier, load
 from hicem.paper.show.screens import find_chromium
+from hicem.project.project import Project
 from hicem.workbench import open_workbench
-from hicem.workbench.session import Session
 
 pytestmark = pytest.mark.skipif(not find_chromium(), reason="there is no chromium on PATH")
 
@@ -141,7 +141,7 @@ def test_every_edit_and_its_undo_reach_the_export_and_the_model(page, swatch_mod
     page.get_by_label("Name", exact=True).fill(AWKWARD)
     click(page, "Create")
     expect(page.locator("#tree").get_by_text(AWKWARD, exact=True)).to_be_visible()
-    check(versions[-1].replace("warm/red", "warm/" + AWKWARD.replace("/", "\\/")))
+    check(versions[-1].replace("warm/red", "warm/" + AWKWARD))
 
     visit(page, "warm")
     page.get_by_role("checkbox", name="both").check()
@@ -155,15 +155,16 @@ def test_every_edit_and_its_undo_reach_the_export_and_the_model(page, swatch_mod
     expect(page.locator("#training")).to_contain_text("up to date")
     expect(page.get_by_role("row", name="every concept corrected")).to_contain_text("100.0%")
     model = load(swatch_model)
-    assert (
-        dict(zip(model.source_["image_names"], model.fine_labels_["class"], strict=True))
-        == versions[-1].to_dict()
+    names, labels = (
+        Project(swatch_model).holdings.keys[:160],
+        model.fine_labels_["class"].str.replace("\\/", "/"),
     )
+    assert dict(zip(names, labels, strict=True)) == versions[-1].to_dict()
     predicted = hicem("predict", swatch_model, swatch_model.parent / "photos/test").stdout
-    assert "warm/" + AWKWARD.replace("/", "\\/") in set(pd.read_csv(io.StringIO(predicted))["fine"])
+    assert "warm/" + AWKWARD in set(pd.read_csv(io.StringIO(predicted))["fine"])
     assert len(ZipFile(download(page, "Labels as folders")).namelist()) == 1 + 172
     ZipFile(download(page, "The model")).extractall(swatch_model.parent / "theirs")
-    features = Session(swatch_model.parent / "theirs/model").examples.features
+    features = Project(swatch_model).holdings.features
     assert same_model(load(swatch_model.parent / "theirs/model"), model, features)
 
     click(page, "Go back to the first fit")
@@ -280,7 +281,7 @@ def test_missing_photographs_and_a_stopped_server_say_what_to_do(browser, swatch
     with open_workbench(swatch_model) as workbench, opened(browser, workbench.address) as page:
         expect(page.locator("#banners")).to_contain_text("--image-folder")
         workbench.close()
-        expect(page.locator("#banners")).to_contain_text("Start it again")
+        expect(page.locator("#banners")).to_contain_text("start it again")
 
 
 @pytest.mark.parametrize("kind", ["texts", "numbers"])
@@ -296,7 +297,8 @@ def test_a_model_from_python_opens_in_a_notebooks_frame(browser, tmp_path, kind)
         open_workbench(tmp_path / "model", features, texts=texts) as workbench,
         browser.new_page() as page,
     ):
-        keyless = f'<iframe id="keyless" src="{workbench.address}"></iframe>'
+        server = workbench.address.rsplit("/", 2)[0]
+        keyless = f'<iframe id="keyless" src="{server}"></iframe>'
         (tmp_path / "index.html").write_text(workbench._repr_html_() + keyless)
         page.goto(f"http://localhost:{notebook.server_port}/")
         frame = page.frame_locator("iframe[title=Workbench]")

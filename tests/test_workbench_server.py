@@ -1,25 +1,23 @@
 "The workbench as a process: killed at the worst moments, and started again."
 
 import json
-import os
-import shutil
 import socket
 import time
+from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
-import pandas as pd
 import psutil
 import pytest
 from synthetic_workbench import same_model, served
 from test_commands import hicem
 
 from hicem import load
+from hicem.project.project import Project
 from hicem.workbench import open_workbench
-from hicem.workbench.session import Session
 
 
 def call(address, route, **body):
-    headers = {"Origin": address.rstrip("/"), "Content-Type": "application/json"}
+    headers = {"Origin": address.rsplit("/", 2)[0], "Content-Type": "application/json"}
     data = json.dumps(body).encode() if body else None
     with urlopen(Request(f"{address}api/{route}", data, headers)) as answer:
         return json.load(answer)
@@ -37,52 +35,10 @@ def wait_for(condition):
     raise TimeoutError
 
 
-def killed_copies(folder, copies, monkeypatch):
-    "Before each file is put in place, copy the folder: what a kill at that moment would leave."
-    replace = os.replace
-
-    def copy_first(source, target):
-        if str(target).startswith(str(folder)):
-            copies.append(shutil.copytree(folder, folder.with_name(f"killed-{len(copies)}")))
-        replace(source, target)
-
-    monkeypatch.setattr(os, "replace", copy_first)
-
-
-def test_a_crash_before_any_write_leaves_the_old_state_or_the_new(swatch_model, monkeypatch):
-    session, copies, moments = Session(swatch_model), [], []
-
-    def edited(change):
-        with session.editing("An edit") as model:
-            change(model)
-
-    actions = [
-        lambda: edited(lambda model: model.rename({"warm/1": "one"})),
-        lambda: edited(lambda model: model.merge(["warm/one", "warm/2"])),
-        session.retrain,
-        lambda: session.go(-1),
-    ]
-    with monkeypatch.context() as patch:
-        killed_copies(swatch_model, copies, patch)
-        for action in actions:
-            before, first = session.now, len(copies)
-            action()
-            moments += [(copy, before, session.now) for copy in copies[first:]]
-    assert len(moments) > 12
-    for copy, before, after in moments:
-        load(copy)
-        now = Session(copy).now
-        (expected,) = [own for own in (before, after) if own.version == now.version]
-        assert now.model.training_concepts_.equals(expected.model.training_concepts_)
-        assert same_model(load(copy), expected.trained, session.examples.features)
-        assert set(pd.read_csv(copy / "labels.csv")["fine"]) == set(expected.trained.fine_labels_["class"])
-        assert not [*copy.glob("labels-edited*"), *copy.glob("history/.*")]
-
-
 DIE_IN_THE_THIRD_ENTRY = """
 import os
 replace = os.replace
-os.replace = lambda a, b: os._exit(9) if str(b).endswith("000003.safetensors") else replace(a, b)
+os.replace = lambda a, b: os._exit(9) if "000003-" in str(b) else replace(a, b)
 """
 
 
@@ -114,7 +70,7 @@ def test_a_server_killed_in_an_edit_and_in_a_retraining_keeps_what_it_acknowledg
         call(workbench.address, "retraining/start", now=True)
         wait_for(lambda: not call(workbench.address, "status")["progress"])
         assert call(workbench.address, "status")["failure"] is None
-    features = Session(swatch_model).examples.features
+    features = Project(swatch_model).holdings.features
     first.rename({"warm/1": "one"}).merge(["warm/2", "warm/3"], "others").refit(
         features, first.source_["classes"]
     )
@@ -143,8 +99,6 @@ def test_a_taken_port_or_a_folder_without_a_model_is_named(swatch_model, tmp_pat
             f"Cannot listen on port {port}"
             in hicem("workbench", swatch_model, "--port", port, status=1).output
         )
-    first = open_workbench(swatch_model)
-    with open_workbench(
-        swatch_model, port=int(first.address.split(":")[2][:-1])
-    ) as again:  # a cell run twice
-        assert again.address == first.address and call(again.address, "state")["position"] == 0
+    port = urlsplit(open_workbench(swatch_model).address).port
+    with open_workbench(swatch_model, port=port) as again:  # a cell run twice
+        assert urlsplit(again.address).port == port and call(again.address, "state")["position"] == 0

@@ -92,7 +92,7 @@ def rename(folder: Path, names: tuple[str, ...]) -> None:
 
     For example: hicem rename model fruit/1=apple "fruit/2=sweet cherry"
     """
-    from hicem.cli.rename import run_rename
+    from hicem.cli.editing import run_rename
 
     run_rename(folder, names)
 

@@ -6,10 +6,9 @@
 __all__ = ['run_fit']
 
 # %% ../../nbs/api/cli/fit.ipynb #aefe5be5
-import os
-import re
 import shlex
-import shutil
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,50 +20,61 @@ from .learning import fitted, held_back_rows, scored
 from .options import check_writable, show_notes
 from .reading import read_examples, reading_lines
 from .summary import accuracy_lines, tree_lines
+from ..estimator.answers import is_provisional
+from ..estimator.classifier import Estimator
+from ..estimator.pictures import with_pictures
 from ..estimator.settings import counts_by_column
 from ..hierarchy import Hierarchy
 from ..inputs.answers import read_candidates
 from ..inputs.labelled import Labelled
-from ..inputs.source import REVIEW_PAGE, describe_source, save_training_features
-from ..project.classifier import HiCEMClassifier
-from ..project.folder import StoredExamples, naming_arguments
-from ..project.labels_file import LABELS, save_labels
+from ..inputs.source import describe_source
+from ..project.files import LABELS, MANIFEST, holds_other_files, manifest_path
+from ..project.history import take_apart
+from ..project.holdings import Holdings, Places, naming_arguments
+from ..project.project import Snapshot, create, found_in
+from ..project.saving import Saved
 from ..support.downloads import MissingData
 from ..support.runtime import pick_device
-from ..support.storage import Array, fingerprint
-from ..workbench.history import HISTORY
-from ..workbench.turns import refuse_if_served, taking_turns
+from ..support.storage import Array
 
-# %% ../../nbs/api/cli/fit.ipynb #29a98858
-_LEFT_OVER = re.compile(r"\..*|arrays-[0-9a-f]{24}\.safetensors")
+# %% ../../nbs/api/cli/fit.ipynb #ea610645
+def _is_edited(found: Snapshot) -> bool:
+    state, tree = found.state, found.state.tree.hierarchy
+    was_discovered = not state.by_class and found.model.hierarchy is None  # and so `fit` gave it numbers
+    renamed = was_discovered and not all(is_provisional(state, column) for column in tree.sub_concepts)
+    return bool(found.history.steps[1:] or state.answer_levels().any() or state.chosen or renamed)
 
 
-def _check_destination(folder: Path, *, overwrite: bool) -> None:
-    if (folder / "model.json").exists() and any(folder.glob("arrays-*.safetensors")):
-        if not overwrite:
-            raise ValueError(f"{folder} already holds a model. Choose another --out, or give --overwrite.")
-    elif folder.exists() and not all(map(_LEFT_OVER.fullmatch, os.listdir(folder))):
-        raise ValueError(f"{folder} holds other files than a model. Give --out a new or empty folder.")
-    check_writable(folder / "model.json")
-    refuse_if_served(folder)
+def _check_destination(folder: Path, *, overwrite: bool, discard_edits: bool = False) -> None:
+    if not (manifest_path(folder).exists() and any(folder.glob("arrays-*.safetensors"))):
+        if holds_other_files(folder):
+            raise ValueError(f"{folder} holds other files than a model. Give --out a new or empty folder.")
+    elif not overwrite:
+        raise ValueError(f"{folder} already holds a model. Choose another --out, or give --overwrite.")
+    elif not discard_edits and (found := found_in(folder)) and _is_edited(found):
+        raise ValueError(
+            f"The model in {folder} has answers or edits, which a new fit would discard. "
+            "Choose another --out, or give --discard-edits as well."
+        )
+    check_writable(folder / MANIFEST)
 
 # %% ../../nbs/api/cli/fit.ipynb #4675a9f4
-def _name(model: HiCEMClassifier, features: Array, candidates: Any, given: dict[str, Any]) -> None:
+def _name(model: Estimator, holdings: Holdings, candidates: Any) -> None:
     try:
-        examples = naming_arguments(model, given | {"image_folder": None})
+        examples = naming_arguments(holdings)
         if candidates:
             show_notes(["Splitting by the candidates."])
-            model.split_by_names(features, candidates, **examples).refit(
-                features, (model.source_ or {})["classes"]
-            )
+            model.split_by_names(holdings.features, candidates, **examples)
+            model.refit(holdings.features, model.classes_[model.state_.targets])
         if model.hierarchy_.sub_concepts:
             show_notes(["Naming the groups."])
             model.name_children(**examples)
     except MissingData as error:
-        show_notes([f"Warning: the groups keep their numbers until `hicem name` can run. {error}"])
+        show_notes([f"The groups keep their numbers until `hicem name` can run. {error}"])
 
 # %% ../../nbs/api/cli/fit.ipynb #009f04c1
-def _fit_and_save(examples: Labelled, given: dict[str, Any]) -> HiCEMClassifier:
+def _learn(examples: Labelled, given: dict[str, Any]) -> tuple[Saved, Array]:
+    "The model, and the features of its training examples and then of the others."
     by_class = examples.concepts.empty
     tops = np.unique(examples.classes).tolist() if by_class else list(examples.concepts)
     counts_by_column(given["n_children"], Hierarchy(tops))  # a slip shows before the long work
@@ -73,42 +83,46 @@ def _fit_and_save(examples: Labelled, given: dict[str, Any]) -> HiCEMClassifier:
         raise ValueError(
             "Only pictures and texts can be named automatically. Leave out --names and --candidates."
         )
-    features, record = encode_examples(examples, given)
-    backbone = None if examples.texts else record
+    features, encoder = encode_examples(examples, given)
     held = held_back_rows(examples, features, given)
+    source, in_order = (
+        describe_source(given["labels"], examples, held, encoder),
+        np.vstack([features[~held], features[held]]),
+    )
     model = fitted(examples, features, ~held, given)
-    source = model.source_ = describe_source(given["labels"], examples, ~held, backbone)
-    source |= {
-        "features_digest": fingerprint(features[~held]),
-        "text_model": examples.texts and given["text_model"],
-    }
     if candidates or (by_class and examples.features is None if given["names"] is None else given["names"]):
-        _name(model, features[~held], candidates, given)
-    source["held_back"] = scored(model, examples, features, held) if held.any() else None
-    table = StoredExamples(source, features[~held], features[held]).labels(model) if by_class else None
-    _check_destination(out := given["out"], overwrite=given["overwrite"])  # another fit may have finished
-    with taking_turns(out):
-        model.save(out, pictures=source["images"] if given["pictures"] else None)
-        shutil.rmtree(out / HISTORY, ignore_errors=True)  # these two were of the model that was replaced
-        (out / REVIEW_PAGE).unlink(missing_ok=True)
-        save_training_features(out, features[~held], features[held])
-        show_notes(save_labels(out, table))
-    return model
+        _name(
+            model,
+            Holdings(source, Places(given["models"], given["cache"], given["device"]), in_order),
+            candidates,
+        )
+    if held.any():
+        source = replace(
+            source, scores=scored(model, examples, features, held), scored=take_apart(model.state_)[0].network
+        )
+    if given["pictures"] and examples.images:
+        images = [image for image, is_held in zip(examples.images, held, strict=True) if not is_held]
+        model = model.with_state(with_pictures(model.state_, images, source.levels))
+    return Saved(model, source), in_order
 
 # %% ../../nbs/api/cli/fit.ipynb #3a8b5d96
 def run_fit(given: dict[str, Any]) -> None:
     "Do what `hicem fit` was asked, given its arguments by name."
-    _check_destination(given["out"], overwrite=given["overwrite"])
+    check = partial(
+        _check_destination,
+        out := given["out"],
+        overwrite=given["overwrite"],
+        discard_edits=given["discard_edits"],
+    )
+    check()
     pick_device(given["device"])
     show_notes(reading_lines(examples := read_examples(given)))
-    model = _fit_and_save(examples, given)
-    lines = ["", *tree_lines(model), ""]
-    if not model.hierarchy_.sub_concepts and model.depth:
-        lines += ["No concept split into stable sub-concepts. More rows may reveal some.", ""]
-    lines += accuracy_lines((model.source_ or {})["held_back"])
-    lines += [f"The fine labels are in {given['out'] / LABELS}."] * examples.concepts.empty
-    lines.append(
-        f"Saved in {given['out']}. `hicem review` writes a page of it. To look, name and mend it, run:"
-    )
-    lines.append(f"hicem workbench {shlex.quote(str(given['out']))}")
-    click.echo("\n".join(lines))
+    saved, features = _learn(examples, given)
+    show_notes(create(out, saved, features, check))
+    lines = ["", *tree_lines(saved.model), ""]
+    if not saved.model.hierarchy_.sub_concepts and saved.model.depth:
+        lines += ["No concept split into stable sub-concepts.", ""]
+    lines += accuracy_lines(saved.source.scores)
+    lines += [f"The fine labels are in {out / LABELS}."] * examples.concepts.empty
+    lines.append(f"Saved in {out}. `hicem review` writes a page of it. To look, name and mend it, run:")
+    click.echo("\n".join([*lines, f"hicem workbench {shlex.quote(str(out))}"]))

@@ -7,7 +7,7 @@ __all__ = ['run_predict']
 
 # %% ../../nbs/api/cli/predict.ipynb #45361d08
 import csv
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from io import StringIO
 from pathlib import Path
 from typing import Any
@@ -16,23 +16,25 @@ import click
 import numpy as np
 import pandas as pd
 
+from ..backbones.base import Backbone
 from ..backbones.encoder import ImageEncoder
-from ..backbones.registry import restore_backbone
-from ..backbones.text_encoder import TextEncoder
 from .options import check_output_file, show_notes
 from .summary import reading_order
-from ..hierarchy import Hierarchy
+from ..estimator.classifier import Estimator
+from ..estimator.fitted import as_fitted
+from ..hierarchy import Hierarchy, plain_paths
 from ..inputs.codes import Codes
 from ..inputs.corrections import parse_corrections, read_corrections
+from ..inputs.source import Layout, Source
 from ..inputs.tables import TableOptions
 from ..inputs.unlabelled import Unlabelled, read_unlabelled
 from ..models.interventions import settle_categories
-from ..project.classifier import HiCEMClassifier, load
-from ..project.folder import as_fitted
+from ..project.holdings import Places, encoder_of
+from ..project.project import Project
+from ..project.saving import Saved, read_model
 from ..support.image_files import any_oblong
 from ..support.storage import Array, atomic_path
-from ..support.text_files import inert
-from ..workbench.history import unlearnt_edits
+from ..support.text_files import fold, inert
 
 # %% ../../nbs/api/cli/predict.ipynb #67b26196
 _Columns = list[tuple[str, Sequence[str]]]
@@ -49,13 +51,14 @@ def _decimals(values: Array) -> list[str]:
     return [f"{value:.4f}" for value in values]
 
 
-def _answers(model: HiCEMClassifier, features: Any, corrections: Array | None) -> _Columns:
+def _answers(model: Estimator, features: Any, corrections: Array | None) -> _Columns:
     paths = model.hierarchy_.paths
     interventions = None if corrections is None else pd.DataFrame(corrections, columns=list(paths))
     probs, names = model.predict_proba(features, interventions=interventions), model.classes_.astype(str)
     columns: _Columns = [("prediction", names[probs.argmax(1)]), ("probability", _decimals(probs.max(1)))]
-    if model._fitted().by_class:
-        columns.append(("fine", model.predict_fine(features, interventions=interventions)["class"].tolist()))
+    if model.state_.by_class:
+        fine = model.predict_fine(features, interventions=interventions)["class"]
+        columns.append(("fine", fine.map(plain_paths(model.hierarchy_)).tolist()))
     if corrections is not None:
         said = [
             "; ".join(f"{paths[c]}={'yes' if row[c] else 'no'}" for c in np.flatnonzero(~np.isnan(row)))
@@ -66,31 +69,25 @@ def _answers(model: HiCEMClassifier, features: Any, corrections: Array | None) -
     return columns + [(f"p({paths[c]})", _decimals(concepts[:, c])) for c in reading_order(model.hierarchy_)]
 
 # %% ../../nbs/api/cli/predict.ipynb #5cb0536a
-def _source(model: HiCEMClassifier, folder: Path) -> Mapping[str, Any]:
-    source = model.source_ or {}
-    if (
-        source.get("features")
-        or source.get("text_model")
-        or (source.get("backbone") and source.get("image_column"))
-    ):
-        return source
+def _layout(model: Estimator, source: Source, folder: Path) -> Layout:
+    if source.layout.features or source.text_model or source.backbone:
+        return source.layout
     if not hasattr(model, "feature_names_in_"):
         raise ValueError(
             f"The model in {folder} does not name its inputs. Fit it on a DataFrame, or with `hicem fit`."
         )
-    return {"features": model.feature_names_in_.tolist()}
+    return Layout(features=model.feature_names_in_.tolist())
 
 
-def _features(model: HiCEMClassifier, examples: Unlabelled, given: dict[str, Any]) -> Any:
-    if examples.texts:
-        places = {name: given[name] for name in ("models", "device")}
-        return TextEncoder((model.source_ or {})["text_model"], **places).transform(examples.texts)
-    if examples.images:
-        backbone = restore_backbone((model.source_ or {})["backbone"], given["models"])
-        if backbone.viewing(whole=True).identity != backbone.identity and any_oblong(examples.images):
+def _features(model: Estimator, source: Source, examples: Unlabelled, places: Places) -> Any:
+    if examples.features is not None:
+        return as_fitted(model, examples.features)
+    encoder = encoder_of(source, places)
+    if isinstance(encoder, ImageEncoder) and isinstance(backbone := encoder.backbone, Backbone):
+        crops = backbone.viewing(whole=True).identity != backbone.identity
+        if crops and any_oblong(examples.images or []):
             show_notes(["Some pictures are oblong. This model crops them, and does not see their edges."])
-        return ImageEncoder(backbone, cache=given["cache"], device=given["device"]).transform(examples.images)
-    return examples.features if examples.features is None else as_fitted(model, examples.features)
+    return as_fitted(model, encoder.transform(examples.texts or examples.images))
 
 # %% ../../nbs/api/cli/predict.ipynb #ab72d3b4
 def _kept(examples: Unlabelled, names: Sequence[str]) -> _Columns:
@@ -103,55 +100,67 @@ def _kept(examples: Unlabelled, names: Sequence[str]) -> _Columns:
         columns.append((column, table.columns[column]))
     return columns
 
+
+def _side_by_side(theirs: _Columns, ours: _Columns) -> _Columns:
+    taken, columns = {fold(name) for name, _ in ours}, []
+    for name, cells in theirs:
+        if (name, cells) not in columns:
+            while fold(name) in taken:
+                name += " (input)"
+            taken.add(fold(name))
+            columns.append((name, cells))
+    return columns + ours
+
 # %% ../../nbs/api/cli/predict.ipynb #f4c38d10
 def _from_table(
     given: dict[str, Any],
-    source: Mapping[str, Any],
+    layout: Layout,
     hierarchy: Hierarchy,
     examples: Unlabelled,
     options: TableOptions,
     notes: list[str],
 ) -> Array:
-    others = [
-        source.get("target", ""),
-        source.get("text_column") or "",
-        *(source.get("features") or []),
-        *given["keep"],
-    ]
+    others = [layout.target, layout.text_column or "", *layout.features, *given["keep"]]
     # A sub-concept may since have been given the name of a column that was not used.
-    others += [name for name in source.get("not_concepts", []) if name not in hierarchy.names]
+    others += [name for name in layout.not_concepts if name not in hierarchy.names]
     # --sheet is the input's, unless there is no other table.
     options, codes = (
         options._replace(sheet=None) if examples.table else options,
-        Codes(**source.get("codes", {})),
+        Codes(**layout.codes),
     )
     return read_corrections(
         given["corrections"], hierarchy, examples, options, other_columns=others, codes=codes, notes=notes
     )
 
 # %% ../../nbs/api/cli/predict.ipynb #7dd00578
+def _up_to_date(folder: Path, places: Places) -> Saved:
+    if (saved := read_model(folder)).model.state_.network is None:
+        (project := Project(folder, places)).retrain()
+        show_notes(project.notes)
+        return project.now.saved
+    return saved
+
+
 def _predictions(given: dict[str, Any]) -> str:
-    model, options = load(given["folder"]), TableOptions(given["encoding"], given["sheet"], given["decimal"])
-    source, hierarchy = _source(model, given["folder"]), model.hierarchy_
+    saved = _up_to_date(given["folder"], places := Places(given["models"], given["cache"], given["device"]))
+    model, options = saved.model, TableOptions(given["encoding"], given["sheet"], given["decimal"])
+    layout, hierarchy = _layout(model, saved.source, given["folder"]), model.hierarchy_
     corrections = parse_corrections(given["set"], hierarchy) if given["set"] else None
     images = {"column": given["image_column"], "image_folder": given["image_folder"]}
     examples = read_unlabelled(
-        given["input"], source, options, skip_unreadable=given["skip_unreadable"], **images
+        given["input"], layout, options, skip_unreadable=given["skip_unreadable"], **images
     )
-    kept, notes = _kept(examples, given["keep"]), [*unlearnt_edits(given["folder"]), *examples.notes]
+    kept, notes = _kept(examples, given["keep"]), [*examples.notes]
     if given["corrections"]:
-        corrections = _from_table(given, source, hierarchy, examples, options, notes)
+        corrections = _from_table(given, layout, hierarchy, examples, options, notes)
     show_notes(notes)
-    features = _features(model, examples, given)
+    features = _features(model, saved.source, examples, places)
     if corrections is not None:
-        categories = source.get("categories") or {}
-        groups = (
-            categories["groups"] if categories.get("among") == hierarchy.n_top else []
-        )  # a drop shifts them
+        groups = layout.categories if layout.n_concepts == hierarchy.n_top else []  # a drop shifts them
         corrections = settle_categories(
             np.broadcast_to(corrections, (len(features), len(hierarchy))), groups, hierarchy
         )
-    return _as_csv([*examples.keys.items(), *kept, *_answers(model, features, corrections)])
+    return _as_csv(_side_by_side([*examples.keys.items(), *kept], _answers(model, features, corrections)))
 
 # %% ../../nbs/api/cli/predict.ipynb #8aed4c46
 def run_predict(out: Path | None, overwrite: bool, given: dict[str, Any]) -> None:

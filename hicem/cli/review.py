@@ -12,23 +12,26 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..backbones.base import Backbone
-from ..backbones.encoder import ImageEncoder
 from ..backbones.registry import restore_backbone
 from .options import check_output_file, show_notes
-from .summary import accuracy_lines, concept_table
+from .summary import accuracy_lines
 from ..estimator.pictures import regions, shown_rows
+from ..estimator.state import State
 from ..explain.regions import data_address, small_jpeg, spotlight
-from ..inputs.source import REVIEW_PAGE, recorded_levels, training_features, training_images
-from ..project.changes import trail
-from ..project.classifier import HiCEMClassifier, load
+from ..hierarchy import trail
+from ..inputs.source import Source, source_images
+from ..project.files import REVIEW_PAGE
+from ..project.history import take_apart
+from ..project.holdings import Places
+from ..project.project import Project
+from ..project.view import concept_views, inside_and_beside, telling_columns
 from ..support.image_files import open_image
 from ..support.progress import progress
 from ..support.storage import Array, write_text
-from ..workbench.history import unlearnt_edits
-from ..workbench.nodes import telling_columns
 
 # %% ../../nbs/api/cli/review.ipynb #c20c9af7
 def _chosen(members: Sequence[int]) -> dict[str, list[int]]:
@@ -37,50 +40,49 @@ def _chosen(members: Sequence[int]) -> dict[str, list[int]]:
     return {heading: rows for heading, rows in groups.items() if rows}
 
 # %% ../../nbs/api/cli/review.ipynb #6ea504b9
-def _lit(model: HiCEMClassifier, backbone: Backbone, path: Path, features: Array, column: int) -> str:
+def _lit(state: State, backbone: Backbone, path: Path, features: Array, column: int) -> str:
     image = open_image(path, backbone.levels)
-    (heat,) = regions(model._fitted(), backbone, image, features[None], [column])
+    (heat,) = regions(state, backbone, image, features[None], [column])
     return data_address(small_jpeg(spotlight(image, heat, backbone.preprocessing)))
 
 
-def _numbers(model: HiCEMClassifier, features: Array, labels: Array, column: int) -> dict[str, Any]:
-    inside, side = labels[:, column] == 1, model.hierarchy_.parents[column]
-    outside = ~inside & (labels[:, side.concept] == side.positive) if side else labels[:, column] == 0
-    shown = telling_columns(features, inside, outside)
-    groups = {"Mean here": inside, f"Mean in the rest{' of the parent' if side else ''}": outside}
+def _numbers(state: State, column: int, features: Array, names: Sequence[str]) -> dict[str, Any]:
+    shown, rest = (
+        telling_columns(state, column, features, 4),
+        " of the parent" * (column >= state.tree.hierarchy.n_top),
+    )
+    groups = dict(
+        zip(["Mean here", f"Mean in the rest{rest}"], inside_and_beside(state, column), strict=True)
+    )
     return {
-        "names": [(model.source_ or {})["features"][position] for position in shown],
+        "names": [names[position] for position in shown],
         "cells": features[:, shown],
         "means": {name: features[rows][:, shown].mean(0) for name, rows in groups.items() if rows.any()},
     }
 
 # %% ../../nbs/api/cli/review.ipynb #d2beb33d
-def _concept_views(
-    model: HiCEMClassifier, features: Array | None, among: Collection[int]
+def _sections(
+    state: State, source: Source, features: Array | None, among: Collection[int]
 ) -> Iterator[dict[str, Any]]:
-    hierarchy, figures, labels = model.hierarchy_, concept_table(model), model.training_concepts_.to_numpy()
-    classes = (model.source_ or {}).get("classes")
-    for column, path in enumerate(hierarchy.paths):
-        members, side = model.prototypes(path, None)["row"].tolist(), hierarchy.parents[column]
-        commonest = Counter(classes[row] for row in members).most_common(3) if classes else []
-        yield {
-            **figures.loc[path].dropna().to_dict(),
+    hierarchy, names = state.tree.hierarchy, source.layout.features
+    for column, (figures, groups) in sorted(concept_views(state).items()):
+        members, side = np.concatenate(groups).tolist(), hierarchy.parents[column]
+        classes = Counter(source.examples.classes[row] for row in members if source.examples)
+        yield figures | {
             "column": column,
             "title": "/".join(trail(hierarchy, column)),
             "absent": "/".join(trail(hierarchy, side.concept)) if side and not side.positive else None,
             "groups": _chosen([row for row in members if row in among] if among else members),
-            "other_names": model.suggested_names_.get(path, [])[1:],
-            "classes": [(name, count / len(members)) for name, count in commonest],
-            "numbers": None if features is None else _numbers(model, features, labels, column),
+            "classes": [(name, count / len(members)) for name, count in classes.most_common(3)],
+            "numbers": _numbers(state, column, features, names) if names and features is not None else None,
             "children": hierarchy.below(column),
         }
 
 # %% ../../nbs/api/cli/review.ipynb #038c0aae
-def _accuracy(model: HiCEMClassifier) -> list[str]:
-    scores = (model.source_ or {}).get("held_back")
-    if scores and scores.get("concepts") != len(model.hierarchy_):
+def _accuracy(state: State, source: Source) -> list[str]:
+    if source.scores and (not source.scored or source.scored != take_apart(state)[0].network):
         return ["Accuracy has not been measured since the tree was edited."]
-    return accuracy_lines(scores)
+    return accuracy_lines(source.scores)
 
 
 def _number(value: float) -> str:
@@ -88,16 +90,18 @@ def _number(value: float) -> str:
 
 # %% ../../nbs/api/cli/review.ipynb #29e2199b
 def review_page(
-    model: HiCEMClassifier,
+    state: State,
+    source: Source,
     title: str,
     images: Sequence[Path] | None = None,  # one per training row
     features: Array | None = None,  # (training rows, features)
     backbone: Backbone | None = None,  # with images and features, to show each concept's regions
 ) -> str:
     "The page's HTML. With no examples here or in the model, it lists each concept's rows by number."
-    source, carried = model.source_ or {}, {} if images else model._fitted().pictures
-    views = list(_concept_views(model, features if source.get("features") else None, carried))
-    leaves, levels = [view for view in views if not view["children"]], recorded_levels(model)
+    examples, carried = source.examples, {} if images else state.pictures
+    with_texts = {row for row, text in enumerate(examples.texts if examples else []) if text}
+    views = list(_sections(state, source, features, carried or with_texts))
+    leaves, levels = [view for view in views if not view["children"]], source.levels
     thumbnails, lit = {row: data_address(jpeg) for row, jpeg in carried.items()}, {}
     if images:
         shown = {row for view in leaves for rows in view["groups"].values() for row in rows}
@@ -107,17 +111,20 @@ def review_page(
         for view in progress(leaves, "Finding regions", unit="concept"):
             rows = view["groups"].get("Strongest", [])[:3]
             lit[view["column"]] = [
-                _lit(model, backbone, images[r], features[r], view["column"]) for r in rows
+                _lit(state, backbone, images[r], features[r], view["column"]) for r in rows
             ]
     loader = PackageLoader("hicem", "cli")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters["number"] = _number
     return environment.get_template("templates/review.html").render(
-        {"title": title, "source": source, "views": views, "n_top": model.hierarchy_.n_top},
-        accuracy=_accuracy(model),
-        classes=source.get("classes"),
-        table_rows=source.get("rows"),
-        files=[Path(image).name for image in images or source.get("images") or []],
+        {"title": title, "source": source, "views": views, "n_top": state.tree.hierarchy.n_top},
+        accuracy=_accuracy(state, source),
+        classes=examples and examples.classes,
+        table_rows=examples and examples.rows,
+        texts=examples and examples.texts,
+        files=[Path(key).name for key in examples.keys]
+        if examples and examples.key_column == "image"
+        else [],
         lit=lit,
         thumbnails=thumbnails,
     )
@@ -125,20 +132,26 @@ def review_page(
 # %% ../../nbs/api/cli/review.ipynb #730b3850
 def run_review(folder: Path, out: Path | None, overwrite: bool, given: dict[str, Any]) -> None:
     "Do what `hicem review` was asked, given its other arguments by name."
-    model, page = load(folder), out or folder / REVIEW_PAGE
+    project, page = (
+        Project(folder, Places(given["models"], image_folder=given["image_folder"])),
+        out or folder / REVIEW_PAGE,
+    )
     check_output_file(page, overwrite=overwrite or out is None)
-    show_notes(unlearnt_edits(folder))
-    source, carries = model.source_ or {}, bool(model._fitted().pictures)
-    at_hand = given["image_folder"] or all(Path(image).is_file() for image in source.get("images") or [])
-    wanted = source.get("images") and (at_hand or given["regions"] or not carries)
-    images = training_images(model, given["image_folder"]) if wanted else None
-    features, backbone = training_features(model, folder), None
+    holdings, source, backbone = project.holdings, project.holdings.source, None
+    files, texts = (source.examples.files, source.examples.texts) if source.examples else ((), ())
     if given["regions"]:
-        if not images:
+        if not (files and source.backbone):
             raise ValueError(f"--regions needs a model of images, which {folder} is not.")
-        backbone = restore_backbone(source["backbone"], given["models"])
-        features = ImageEncoder(backbone).transform(images) if features is None else features
-    if not (images or carries or source.get("texts")) and features is None:
+        if project.now.behind:
+            project.retrain()
+        backbone = restore_backbone(source.backbone, given["models"])
+    state = project.now.state
+    wanted = files and (
+        backbone or given["image_folder"] or not state.pictures or all(holdings.located.files)
+    )
+    images = source_images(source, given["image_folder"]) if wanted else None
+    features = holdings.features if backbone or (source.layout.features and holdings.has_features) else None
+    if not (images or state.pictures or texts) and features is None:
         show_notes([f"{folder} does not hold the training rows, so the page gives only their numbers."])
-    write_text(page, review_page(model, folder.resolve().name, images, features, backbone))
+    write_text(page, review_page(state, source, folder.resolve().name, images, features, backbone))
     click.echo(f"Wrote {page}. Open it in a browser.")

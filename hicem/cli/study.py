@@ -10,7 +10,7 @@ import logging
 import shlex
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -60,12 +60,12 @@ def _describe(made: "Study", n_sub_concepts: int) -> list[str]:
     return [*lines, f"Next: hicem study serve {shlex.quote(str(made.folder))}"]
 
 # %% ../../nbs/api/cli/study.ipynb #a3a6289a
-def _training_images(model: object, images: Path | None) -> list[Path]:
+def _training_images(model: Any, images: Path | None) -> list[Path]:
     from hicem.inputs.source import training_images
 
     if images and images.is_file():
         return [images.parent / line for line in _lines(images)]
-    if not (getattr(model, "source_", None) or {}).get("images"):
+    if not (model.origin_.examples and model.origin_.examples.files):
         raise ValueError(
             "The model records no images. Give --images a text file with the image of each training row."
         )

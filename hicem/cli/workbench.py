@@ -23,9 +23,11 @@ from .options import FOLDER, encoder_options
 @encoder_options
 def workbench(folder: Path, port: int, **places: Any) -> None:
     "Serve the model in DIR to a browser on this computer, until Ctrl-C. Edits are saved as they are made."
+    from hicem.project.holdings import Places
+    from hicem.project.project import Project
     from hicem.workbench.server import Workbench
 
-    with Workbench(folder, port, places) as running, suppress(KeyboardInterrupt):
+    with Workbench(Project(folder, Places(**places)), port) as running, suppress(KeyboardInterrupt):
         click.echo(f"Open {running.address} in a browser. Ctrl-C stops it; every edit is already saved.")
         while True:
             time.sleep(3600)

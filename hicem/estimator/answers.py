@@ -12,13 +12,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
+from .paths import OTHER, identities, read_answers, steps_to, with_copies
 from .state import State
 from .tree import LabelledTree, add_children, assign, drop, free_numbers, on_side
-from ..hierarchy import Hierarchy, Side
+from ..hierarchy import Side
 from ..splitting.cuts import typicality
 from ..splitting.partitions import on_sphere
 from ..splitting.spreading import questions, spread
@@ -26,71 +26,12 @@ from ..splitting.views import Space
 from ..support.storage import Array
 from ..support.text_files import fold
 
-# %% ../../nbs/api/estimator/answers.ipynb #bf722005
-_OTHER = "other"
-
-
-class _Step(NamedTuple):
-    parent: str  # its path
-    positive: bool
-    name: str
-
-
-def _steps_to(hierarchy: Hierarchy, column: int) -> list[_Step]:
-    if (side := hierarchy.parents[column]) is None:
-        return []
-    last = _Step(hierarchy.paths[side.concept], side.positive, hierarchy.names[column])
-    return [*_steps_to(hierarchy, side.concept), last]
-
-
-def _find(hierarchy: Hierarchy, path: str) -> int | None:
-    if path in hierarchy.paths:
-        return hierarchy.index(path)
-    folded = fold(path)
-    return next((column for column, own in enumerate(hierarchy.paths) if fold(own) == folded), None)
-
-
+# %% ../../nbs/api/estimator/answers.ipynb #70b2513e
 def path_parts(path: str) -> list[str]:
     "The steps of `path`, still escaped."
     return re.findall(r"(?:\\.?|[^\\/])+", path)
 
 
-def _read_answer(hierarchy: Hierarchy, text: str, only_top: str | None) -> list[_Step]:
-    parts = [" ".join(part.split()) for part in path_parts(text)]
-    if len(parts) == 1 and parts[0] and only_top and fold(parts[0]) != fold(only_top):
-        return _read_answer(hierarchy, f"{only_top}/{parts[0]}", None)
-    if (column := _find(hierarchy, text if text in hierarchy.paths else "/".join(parts))) is not None:
-        return _steps_to(hierarchy, column) or [_Step(hierarchy.paths[column], True, _OTHER)]
-    if len(parts) < 2 or not parts[-1].lstrip("~"):
-        raise ValueError(
-            f"{text!r} is no concept. Write the path of a new one, as in '{hierarchy.paths[0]}/name'."
-        )
-    parent = _find(hierarchy, above := "/".join(parts[:-1]))
-    parent = hierarchy.index(above) if parent is None else parent
-    name = re.sub(r"\\(.)", r"\1", parts[-1].removeprefix("~"))
-    return [*_steps_to(hierarchy, parent), _Step(hierarchy.paths[parent], parts[-1][0] != "~", name)]
-
-# %% ../../nbs/api/estimator/answers.ipynb #c5ef8c1f
-def _read_answers(state: State, answers: Mapping[int, str]) -> dict[int, list[_Step]]:
-    tree = state.tree
-    hierarchy, read, known = tree.hierarchy, {}, dict[tuple[str, str | None], list[_Step]]()
-    for row, text in answers.items():
-        if not isinstance(text, str):
-            raise TypeError(
-                f"The answer for row {row} is {text!r}. Give a path, as text, or leave the row out."
-            )
-        tops = np.flatnonzero(tree.labels[row, : hierarchy.n_top] == 1)
-        key = text, hierarchy.paths[tops[0]] if state.by_class else None
-        read[row] = known[key] = known.get(key) or _read_answer(hierarchy, *key)
-        top, positive, _ = read[row][0]
-        if tree.labels[row, hierarchy.index(top)] == (not positive):
-            raise ValueError(
-                f"Row {row} cannot be {text!r}: fit was told that it is {'not ' * positive}{top!r}. "
-                "If that label is wrong, correct it in your data and fit again."
-            )
-    return read
-
-# %% ../../nbs/api/estimator/answers.ipynb #70b2513e
 def given_answers(state: State) -> list[tuple[int, str]]:
     "The row and today's path of each answer."
     hierarchy, labels, levels, found = state.tree.hierarchy, state.tree.labels, state.answer_levels(), []
@@ -106,7 +47,7 @@ def forget_answers(state: State, paths: list[str]) -> State:
     "`state` without the answers that name the concepts at `paths`, or anything below them."
     hierarchy, levels = state.tree.hierarchy, state.answer_levels().copy()
     for column in map(hierarchy.index, paths):
-        if steps := _steps_to(hierarchy, column):
+        if steps := steps_to(hierarchy, column):
             rows, top = state.tree.labels[:, column] == 1, hierarchy.index(steps[0].parent)
             levels[rows, top] = np.minimum(levels[rows, top], len(steps) - 1)
     return replace(state, answered=levels)
@@ -147,7 +88,7 @@ def _with_names(tree: LabelledTree, side: Side, names: list[str], answered: Arra
     new = [name for name in dict.fromkeys(names) if name not in taken]
     if taken:
         return add_children(tree, side, new)
-    first = [*dict.fromkeys([*free_numbers([*new, _OTHER], 1), _OTHER, *new])]
+    first = [*dict.fromkeys([*free_numbers([*new, OTHER], 1), OTHER, *new])]
     rows = np.flatnonzero(on_side(tree, side))
     return assign(add_children(tree, side, first), side, rows, answered[rows].astype(int), np.ones(len(rows)))
 
@@ -185,7 +126,7 @@ def _settle(
     changed = (groups < len(names)) & ((groups != found) | ((said >= 0) & (has.sum(1) > 1)))
     tree = assign(tree, side, rows[changed], groups[changed], activations[changed])
     supports = (tree.labels[:, columns] == 1).sum(0)
-    only_other = [name for name, support in zip(names, supports, strict=True) if support] == [_OTHER]
+    only_other = [name for name, support in zip(names, supports, strict=True) if support] == [OTHER]
     gone = [c for c, support in zip(columns, supports, strict=True) if only_other or not support]
     return state.reshaped(drop(tree, [tree.hierarchy.paths[column] for column in gone]))
 
@@ -197,9 +138,11 @@ def with_answers(
     *,
     provided: bool = False,
     keep: bool = False,
+    new: bool = False,  # they come from a person, and not from the state's own answers
 ) -> State:
     "`state` with each row at its path. With a `space`, the answers spread to the rows around them."
-    read, levels = _read_answers(state, answers), state.answer_levels().copy()
+    read, levels = read_answers(state, answers, doubts=space is not None), state.answer_levels().copy()
+    read = with_copies(state, read) if new else read
     for level in range(max(map(len, read.values()), default=0)):
         by_side = defaultdict[tuple[str, str, bool], dict[int, str]](dict)
         for row, steps in read.items():
@@ -228,10 +171,12 @@ def best_questions(state: State, space: Space, count: int) -> Array:
             answered = state.answer_levels()[rows, top] > 0
             yield from ((-gain, rows[n]) for gain, n in questions(space.view(members), answered, state.seed))
 
+    examples = identities(state)
+
     def distinct(seen: set[int]) -> Iterator[int]:
         for _, row in heapq.merge(*map(under, state.tree.hierarchy.levels[0])):
-            if row not in seen:
-                seen.add(row)
+            if (example := examples[row]) not in seen:
+                seen.add(example)
                 yield row
 
     return np.array([*islice(distinct(set()), count)], int)

@@ -12,14 +12,12 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from ..backbones.base import ImageTextBackbone
-from . import tree
 from hicem.estimator.arguments import (
+    check_order,
     classes_as_concepts,
-    one_row,
+    index_of,
     read_concepts,
     read_features,
     read_groups,
@@ -27,21 +25,15 @@ from hicem.estimator.arguments import (
     read_training,
     settle_labels,
 )
-from .editing import Editing
-from .fine import predicted_labels, training_labels
+from .editing import Answering, Naming, Reshaping
 from .fitting import fit_state, refit_state
-from .names import suggested_names
 from .outliers import warn_of_outliers
-from .pictures import with_regions
+from .predicting import Explaining, Predicting
 from .settings import check_settings, exclusive_columns
-from ..explain.curves import correction_curves
-from ..explain.explanation import Explanation, explain_example
 from ..hierarchy import Hierarchy
-from ..support.storage import Array
-from ..training import Examples
 
 # %% ../../nbs/api/estimator/classifier.ipynb #b1d1358b
-class Estimator(Editing, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class Estimator(Predicting, Explaining, Reshaping, Answering, Naming, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Fits a CEM, splits its concepts into sub-concepts that nobody labelled, and fits a HiCEM on the tree.
 
     The default `method`, "clustering", clusters the input features. It is ours, as is "sae", and is not
@@ -52,9 +44,6 @@ class Estimator(Editing, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     >>> model = HiCEMClassifier(random_state=0).fit(X, y, concepts=C)
     >>> model.predict(X, interventions={"fruit/1": True})
     """
-
-    classes_: Array
-    source_: dict[str, Any] | None  # JSON about where the features came from; it is saved with the model
 
     def __init__(
         self,
@@ -91,136 +80,28 @@ class Estimator(Editing, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> Self:
         "Learn from features, class labels and any concept labels."
         check_settings(settings := self.get_params(deep=False))
-        self.__dict__.pop("_state", None)
+        for learnt in [name for name in vars(self) if name.endswith("_") or name == "_state"]:
+            delattr(self, learnt)
         features, self.classes_, targets = read_training(self, X, y)
+        rows = X if isinstance(X, pd.DataFrame) else y
+        self.index_ = index_of(rows, pd.Series(targets))
         if by_class := concepts is None and self.hierarchy is None and not self.exclusive:
             hierarchy, labels = classes_as_concepts(self.classes_, targets)
             exclusive = {"class": [*hierarchy.levels[0]]}
         else:
-            hierarchy, labels = read_concepts(concepts, self.hierarchy, X, len(targets))
+            hierarchy, labels = read_concepts(concepts, self.hierarchy, rows, len(targets))
             exclusive = exclusive_columns(self.exclusive, hierarchy)
             labels = settle_labels(labels, exclusive, hierarchy)
-        groups = read_groups(groups, X, len(targets))
+        groups = read_groups(groups, rows, len(targets))
         warn_of_outliers(features, getattr(self, "feature_names_in_", None))
         state = fit_state(settings, features, targets, hierarchy, labels, groups)
-        self._state, self.source_ = replace(state, exclusive=exclusive, by_class=by_class), None
+        self._state = replace(state, exclusive=exclusive, by_class=by_class)
         return self
 
     def refit(self, X: Any, y: Any) -> Self:
         "Train the HiCEM again on the edited tree. `X` and `y` are those that `fit` was given."
         features = read_features(self, X)
+        check_order(y, "y", X)
         targets = read_labels(y, self.classes_, features)
         self._state = refit_state(self.get_params(deep=False), self._state, features, targets)
         return self
-
-    def predict_proba(
-        self,
-        X: Any,
-        *,
-        interventions: Any = None,  # corrections: `{path: present}`, or a table with NaN for none
-    ) -> Array:
-        "The (examples, classes) probabilities, in the order of `classes_`."
-        batches = self._fitted().predictions(read_features(self, X), X, interventions)
-        return torch.cat([batch.logits for batch in batches]).softmax(1).float().numpy()
-
-    def predict(
-        self,
-        X: Any,
-        *,
-        interventions: Any = None,  # corrections: `{path: present}`, or a table with NaN for none
-    ) -> Array:
-        "Each example's most probable class, given any corrections."
-        best = self.predict_proba(X, interventions=interventions).argmax(1)
-        return np.asarray(self.classes_[best])
-
-    def predict_concepts(self, X: Any) -> pd.DataFrame:
-        "Each concept's probability, in a column named by its path."
-        batches = self._fitted().predictions(read_features(self, X), X)
-        probs = torch.cat([batch.concept_probs for batch in batches]).float().numpy()
-        index = X.index if isinstance(X, pd.DataFrame) else None
-        return pd.DataFrame(probs, index, list(self.hierarchy_.paths))
-
-    def predict_fine(
-        self,
-        X: Any,
-        *,
-        interventions: Any = None,  # corrections: `{path: present}`, or a table with NaN for none
-    ) -> pd.DataFrame:
-        "The path of the likeliest leaf, for each top-level concept or exclusive group, such as 'class'."
-        labels = predicted_labels(self._fitted(), read_features(self, X), X, interventions)
-        return labels.set_axis(X.index) if isinstance(X, pd.DataFrame) else labels
-
-    def explain(
-        self,
-        x: Any,  # one example's features
-        *,
-        interventions: Any = None,  # corrections: `{path: present}`, or a table with NaN for none
-        label: Any = None,  # the class to explain; by default, the predicted one
-        image: Any = None,  # the example's picture, to show where each concept is seen
-        encoder: Any = None,  # the `ImageEncoder` that made `x`, unless the model records its backbone
-    ) -> Explanation:
-        "The concept tree for one example, each concept's part in the logit, and what to check next."
-        state, features = self._fitted(), read_features(self, one_row(x))
-        scaled, given = state.scaling(features), state.interventions(interventions, x, 1)
-        found = explain_example(state.trained_network(), scaled, given, self.classes_.tolist(), label)
-        return (
-            found
-            if image is None
-            else with_regions(found, state, features, image, encoder, self.source_ or {})
-        )
-
-    def intervention_curves(
-        self,
-        X: Any,
-        y: Any,
-        *,
-        concepts: Any,  # the true values of the concepts that may be checked; NaN for unknown
-        max_checks: int | None = None,
-    ) -> pd.DataFrame:
-        "Accuracy by the number of concepts checked, in `fixed`, `random` and `suggested` order."
-        state, features = self._fitted(), read_features(self, X)
-        targets = torch.tensor(read_labels(y, self.classes_, features))
-        truth = state.interventions(concepts, X, len(features), role="concepts")
-        examples = Examples(state.scaling(features), targets, truth)
-        return correction_curves(state.trained_network(), examples, max_checks, state.seed)
-
-    @property
-    def hierarchy_(self) -> Hierarchy:
-        "The provided and discovered concepts. It prints as a tree."
-        return self._fitted().tree.hierarchy
-
-    @property
-    def sub_concepts_(self) -> pd.DataFrame:
-        "Each sub-concept's support (training rows), share (of its parent's side) and stability (0 to 1)."
-        return tree.describe(self._fitted().tree)
-
-    @property
-    def training_concepts_(self) -> pd.DataFrame:
-        "Each training row's provided and discovered labels: 1, 0, or NaN for unknown."
-        return pd.DataFrame(self._fitted().tree.labels, columns=list(self.hierarchy_.paths), copy=True)
-
-    @property
-    def fine_labels_(self) -> pd.DataFrame:
-        "As `predict_fine`, but the training rows' own labels: those that were found, with your edits."
-        return training_labels(self._fitted())
-
-    @property
-    def validation_accuracy_(self) -> pd.Series:
-        "On the rows that chose the weights: of the commonest class, the plain CEM, and this model."
-        return pd.Series(self._fitted().accuracies, ["commonest class", "CEM", "HiCEM"], copy=True)
-
-    def prototypes(self, name: str, count: int | None = 16) -> pd.DataFrame:
-        "Columns `row` (a position in the training data) and `activation`, strongest first."
-        return tree.strongest_rows(self._fitted().tree, name, count)
-
-    def suggest_names(
-        self,
-        image_embeddings: Any,  # (training rows, width): the training images as `clip` encodes them
-        vocabulary: Sequence[str],
-        clip: ImageTextBackbone,
-    ) -> dict[str, str]:
-        "A word for each sub-concept that still has a number, ready for `rename`."
-        return suggested_names(self._fitted(), image_embeddings, vocabulary, clip, self.device)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_state" in vars(self)

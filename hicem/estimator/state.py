@@ -106,7 +106,6 @@ class State:
             tree=tree,
             network=None,
             exclusive={name: group for name, group in groups.items() if group},
-            by_class=self.by_class and len(kept) == old.n_top,
             answered=self.answer_levels()[:, kept],
             suggestions={path: names for path, names in self.suggestions.items() if path in new.paths},
             chosen=[path for path in self.chosen if path in new.paths],

@@ -6,9 +6,9 @@
 __all__ = ['Unlabelled', 'read_unlabelled']
 
 # %% ../../nbs/api/inputs/unlabelled.ipynb #366adca2
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from .images import IMAGE_SUFFIXES, list_images, report_bad_files, unreadable_im
 from .numbers import outlier_notes, read_numbers
 from .problems import Problems
 from .roles import image_column
+from .source import Layout
 from .tables import Table, TableOptions, read_table
 from .values import read_image_paths, with_a_text
 from ..support.storage import Array
@@ -77,7 +78,7 @@ def _from_paths(table: Table, usual: str, chosen: str | None, folder: Path | Non
 # %% ../../nbs/api/inputs/unlabelled.ipynb #ec7db394
 def read_unlabelled(
     path: Path,
-    source: Mapping[str, Any],  # the model's `source_`
+    layout: Layout,  # of the table that the model was fitted on
     options: TableOptions | None = None,
     *,
     column: str | None = None,  # of image paths; by default, the one that the model was fitted on
@@ -85,16 +86,17 @@ def read_unlabelled(
     skip_unreadable: bool = False,
 ) -> Unlabelled:
     "The examples at `path`, or one `ValueError` that lists all that is wrong with them."
-    options, features = options or TableOptions(), source.get("features")
-    if source.get("text_column"):
-        return _from_texts(path, source["text_column"], options)
+    options, features = options or TableOptions(), layout.features
+    if layout.text_column:
+        return _from_texts(path, layout.text_column, options)
     if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
         if features:
             raise ValueError(f"This model reads numbers. Give a table with columns like {features[0]!r}.")
         return _from_files(path, skip_unreadable)
     if features:
         return _from_numbers(read_table(path, features, options), features, options.decimal)
-    table = read_table(path, [column or source["image_column"]], options)
+    usual = layout.image_column or "image"
+    table = read_table(path, [column or usual], options)
     if any(name.lower().endswith(IMAGE_SUFFIXES) for name in table.columns):
-        raise ValueError(f"{path} has no header. Add a first row that reads {source['image_column']!r}.")
-    return _from_paths(table, source["image_column"], column, image_folder, skip_unreadable)
+        raise ValueError(f"{path} has no header. Add a first row that reads {usual!r}.")
+    return _from_paths(table, usual, column, image_folder, skip_unreadable)

@@ -6,19 +6,88 @@
 __all__ = ['HiCEMClassifier', 'load']
 
 # %% ../../nbs/api/project/classifier.ipynb #8e1e79d6
+from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from ..backbones.base import Backbone
+from ..backbones.registry import restore_backbone, same_backbone
 from ..estimator.classifier import Estimator
 from ..estimator.pictures import with_pictures
-from ..inputs.source import recorded_levels
-from .saving import restore_model, store_model
+from ..inputs.source import Source
+from .attaching import meant_backbone, with_backbone
+from .history import take_apart
+from .project import FROM_PYTHON, Project, Snapshot, create, found_in
+from .saving import Saved, read_model
+from ..support.progress import say
 
-# %% ../../nbs/api/project/classifier.ipynb #b603420e
+# %% ../../nbs/api/project/classifier.ipynb #15025521
+def _shown(source: Source, *, is_current: bool) -> dict[str, Any]:
+    shown: dict[str, Any] = {"backbone": source.backbone} if source.backbone or source.examples else {}
+    if source.examples:
+        shown["classes"] = [*source.examples.classes[: len(source.examples.rows)]]
+        shown["held_back"] = source.scores and source.scores | ({} if is_current else {"concepts": None})
+    return shown
+
+
+def _own_notes(notes: Any, source: Source) -> Any:
+    if not isinstance(notes, dict):
+        return notes
+    shown = [item for is_current in (True, False) for item in _shown(source, is_current=is_current).items()]
+    return dict(item for item in notes.items() if item not in shown) or None
+
+# %% ../../nbs/api/project/classifier.ipynb #53a2fc32
+def _continues(folder: Path, found: Snapshot | None, digest: str, base: str | None) -> bool:
+    "Whether a model goes on with the folder's project. If not it may replace that, or this is an error."
+    if found is None:
+        return False
+    steps, present = found.history.steps, found.history.steps[found.history.position].recipe.digest
+    if present in (digest, base):
+        return True
+    if not [step for step in steps[1:] if base or step.summary != FROM_PYTHON]:
+        return False
+    if digest in (base, *(step.recipe.digest for step in steps)):
+        return True
+    raise ValueError(
+        f"{folder} has edits that this model lacks ({found.history.last_change}). Load it again and repeat "
+        "your own, save to another folder, or give discard_edits=True."
+    )
+
+
+def _save(folder: Path, saved: Saved, digest: str, base: str | None, backbone: Any) -> None:
+    def check() -> bool:
+        return _continues(folder, found_in(folder), digest, base)
+
+    if not check():
+        return _say(create(folder, saved, check=check))
+    with (project := Project(folder)).transaction() as change:
+        _continues(folder, project.now, digest, base)
+        source = change.saved.source if backbone is None else with_backbone(change.saved.source, backbone)
+        change.saved = replace(change.saved, source=source, notes=saved.notes)
+        if change.history.steps[change.history.position].recipe.digest in (digest, base):
+            change.saved = replace(change.saved, model=saved.model)
+            change.history.edit(FROM_PYTHON, saved.model.state_)
+        else:
+            project.notes.append(
+                f"{folder} keeps its later edits, which this model lacks. hicem.load gives them."
+            )
+    _say(project.notes)
+
+
+def _say(notes: list[str]) -> None:
+    for note in notes:
+        say(note)
+
+# %% ../../nbs/api/project/classifier.ipynb #82a3a087
 class HiCEMClassifier(Estimator):
     __doc__ = Estimator.__doc__
+
+    source_: Any = None  # notes of your own, as JSON; they are saved with the model
+    origin_: Source = Source()  # where the features came from
+    bases_: Mapping[Path, str] = MappingProxyType({})  # by folder, the state that was last loaded or saved
 
     def save(
         self,
@@ -26,16 +95,43 @@ class HiCEMClassifier(Estimator):
         *,
         backbone: str | Backbone | None = None,  # that made the features; it is recorded
         pictures: Any = None,  # an image for each training row; small copies of the prototypes are kept
+        discard_edits: bool = False,  # replace a model that someone has edited, and its history
     ) -> None:
-        "Store the model in `folder`."
-        if pictures is not None:
-            levels = backbone.levels if isinstance(backbone, Backbone) else recorded_levels(self)
-            self._state = with_pictures(self._fitted(), pictures, levels)
-        store_model(self, self._fitted(), Path(folder), backbone)
+        "Store the model in `folder`. Edits that were made there meanwhile are never undone unasked."
+        state, place = self.state_, Path(folder).resolve()
+        source = self.origin_ if backbone is None else with_backbone(self.origin_, backbone)
+        state = state if pictures is None else with_pictures(state, pictures, source.levels)
+        saved, digest = (
+            Saved(self.with_state(state), source, _own_notes(self.source_, self.origin_)),
+            take_apart(state)[0].digest,
+        )
+        if discard_edits:
+            _say(create(Path(folder), saved))
+        else:
+            _save(Path(folder), saved, digest, self.bases_.get(place), backbone)
+        self._state, self.origin_, self.bases_ = state, source, {**self.bases_, place: digest}
+        self.source_ = (
+            self.source_ if backbone is None else {**(self.source_ or {}), "backbone": source.backbone}
+        )
 
-# %% ../../nbs/api/project/classifier.ipynb #bc520137
+    def _backbone(self) -> Backbone:
+        return restore_backbone(self.origin_.backbone) if self.origin_.backbone else super()._backbone()
+
+# %% ../../nbs/api/project/classifier.ipynb #a92aaab5
 def load(folder: str | PathLike[str], *, backbone: str | Backbone | None = None) -> HiCEMClassifier:
     "The model saved in `folder`. If a `backbone` is given, it must be the one that was recorded."
-    model = HiCEMClassifier()
-    model._state = restore_model(model, Path(folder), backbone)
+    saved, model = read_model(Path(folder)), HiCEMClassifier()
+    if backbone is not None:
+        given, record = meant_backbone(backbone, saved.source), saved.source.backbone
+        if not (record and same_backbone(record, given)):
+            theirs = f"the backbone {record['name']}" if record else "no backbone"
+            raise ValueError(
+                f"{folder} records {theirs}, and the one given ({given.name}) does not match. "
+                "Use the backbone that made its features, fit again, or leave out `backbone`."
+            )
+    model.__dict__ |= vars(saved.model)
+    recipe = take_apart(model.state_)[0]
+    shown = _shown(saved.source, is_current=saved.source.scored == recipe.network)
+    model.source_, model.origin_ = {**shown, **(saved.notes or {})} if shown else saved.notes, saved.source
+    model.bases_ = {Path(folder).resolve(): recipe.digest}
     return model

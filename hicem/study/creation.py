@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ..hierarchy import Hierarchy
-from ..inputs.source import recorded_levels, training_images
+from ..inputs.source import training_images
 from .folder import Study, write_study
 from .questions import MAX_QUESTIONS, SubConcept, make_pairs
 from ..support.image_files import open_image
@@ -67,7 +67,7 @@ def create_study(
         )
     provided = hierarchy.names[: hierarchy.n_top]
     pairs = make_pairs(sub_concepts, len(paths), words, provided, per_sub_concept, seed)
-    levels = recorded_levels(model)
+    levels = model.origin_.levels
     return write_study(
         Path(folder), pairs, lambda row: open_image(paths[row], levels), consent, questions, seed
     )

@@ -52,7 +52,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
         os.replace(room / "file.part", path)
     except OSError as error:
         if error.errno in _NO_ROOM:  # the system's own message names no file
-            raise OSError(error.errno, _unwritten(path, error.strerror)) from error
+            raise OSError(_unwritten(path, error.strerror)) from error
         raise
     finally:
         shutil.rmtree(room, ignore_errors=True)
@@ -65,7 +65,7 @@ def write_text(path: Path, text: str) -> None:
 
 # %% ../../nbs/api/support/storage.ipynb #7b8486c0
 def discard_scratch(path: Path) -> None:
-    "Remove what a killed `atomic_path` left: a folder or, from the first release, a file."
+    "Remove a file or a folder that is of no more use, if that can be done."
     with suppress(OSError):
         shutil.rmtree(path) if path.is_dir() else path.unlink()
 
@@ -116,7 +116,7 @@ FORMAT_VERSIONS = {
     "stage": 1,
     "record": 2,
     "run": 1,
-    "model": 4,
+    "model": 5,
     "benchmark": 1,
     "study": 1,
     "scene": 2,

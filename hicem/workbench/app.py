@@ -6,10 +6,9 @@
 __all__ = ['Bench', 'create_app']
 
 # %% ../../nbs/api/workbench/app.ipynb #e60a34df
-import re
 import secrets
-from collections.abc import Mapping
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any, cast
 
 from flask import (
@@ -26,28 +25,27 @@ from flask import (
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
-from ..project.classifier import HiCEMClassifier
+from ..estimator.classifier import Estimator
+from ..project.exports import export_folders, export_labels, export_model, export_project
+from ..project.project import Project, Snapshot, StaleView
+from ..project.view import telling_columns
 from .edits import carry_out, field, listed
 from .exhibits import UPLOAD_BYTES, Exhibits
-from .exports import export_folders, export_labels, export_model
 from .guard import guard
-from .history import HISTORY
 from .nodes import Nodes, tree_nodes
 from .predictions import doubtful_first, explained
 from .retraining import Retraining
-from .session import Session, Snapshot, StaleView
 
 # %% ../../nbs/api/workbench/app.ipynb #bec19d96
 class Bench:
     "All that the routes share."
 
-    def __init__(self, session: Session, places: Mapping[str, Any]) -> None:
-        self.session, self.retraining, self.nodes = session, Retraining(session), Nodes(session.examples)
-        self.exhibits = Exhibits(session.now.model, session.examples, places)
-        self.run, self.key = secrets.token_hex(4), secrets.token_urlsafe(16)
-        self.downloads = session.folder / HISTORY / ".downloads.part"
-        self.tree = lru_cache(1)(tree_nodes)
-        self.ranking = lru_cache(1)(partial(doubtful_first, examples=session.examples))
+    def __init__(self, project: Project, downloads: Path) -> None:
+        self.project, self.retraining, self.nodes = project, Retraining(project), Nodes(project.holdings)
+        self.exhibits, self.downloads = Exhibits(project.now.model, project.holdings), downloads
+        self.token = secrets.token_hex(16)
+        self.tree = lru_cache(1)(lambda now: tree_nodes(now.state))
+        self.ranking = lru_cache(1)(partial(doubtful_first, holdings=project.holdings))
 
 
 _routes = Blueprint("routes", __name__)
@@ -57,15 +55,19 @@ def _bench() -> Bench:
     return cast(Bench, current_app.extensions["bench"])
 
 
-def _trained() -> HiCEMClassifier:
-    if not (model := _bench().session.now.trained):
+def _now() -> Snapshot:
+    return _bench().project.now
+
+
+def _trained() -> Estimator:
+    if not (model := _now().trained):
         raise ValueError("This model was saved before it was refitted. Retrain it first.")
     return model
 
 
 @_routes.get("/")
 def _page() -> ResponseReturnValue:
-    return render_template("page.html", title=_bench().session.folder.resolve().name)
+    return render_template("page.html", title=_bench().project.folder.resolve().name)
 
 
 @_routes.get("/static/<name>")
@@ -82,43 +84,39 @@ def _status(now: Snapshot) -> dict[str, Any]:
         "progress": bench.retraining.progress,
         "failure": bench.retraining.failure if now.behind else None,
     }
-    return {"run": bench.run, "version": now.version, **training}
+    return {"version": now.history.length, **training}
 
 
 @_routes.get("/api/status")
 def _brief_state() -> ResponseReturnValue:
-    return _status(_bench().session.now)
+    return _status(_bench().project.refresh())
 
 
 @_routes.get("/api/state")
 def _state() -> ResponseReturnValue:
-    bench, exhibits, now = _bench(), _bench().exhibits, _bench().session.now
-    steps = {name: getattr(now, name) for name in ("revision", "behind", "report", "summaries", "position")}
-    return (
-        _status(now)
-        | steps
-        | {
-            "nodes": [node | {"sayings": exhibits.sayings(node["strip"])} for node in bench.tree(now.model)],
-            "byClass": now.model._fitted().by_class,
-            "answers": int(now.model._fitted().answer_levels().any(1).sum()),
-            "kind": exhibits.kind,
-            "canEncode": exhibits.can_encode,
-            "heldBack": len(bench.session.examples.held_back),
-            "missing": exhibits.files.count(None),
-            "uploadBytes": UPLOAD_BYTES,
-            "notes": bench.session.notes,
-        }
-    )
+    bench, exhibits, holdings = _bench(), _bench().exhibits, _bench().project.holdings
+    history = (now := bench.project.refresh()).history
+    return _status(now) | {
+        "revision": history.revision,
+        "position": history.position,
+        "summaries": [step.summary for step in history.steps],
+        "behind": now.behind,
+        "report": history.notes.get(history.steps[history.last_trained()].recipe.network, {}).get("report"),
+        "nodes": [node | {"sayings": exhibits.sayings(node["strip"])} for node in bench.tree(now)],
+        "byClass": now.state.by_class,
+        "answers": int(now.state.answer_levels().any(1).sum()),
+        "kind": exhibits.kind,
+        "canEncode": exhibits.can_encode,
+        "heldBack": len(holdings.keys) - len(now.state.targets),
+        "missing": holdings.located.files.count(None) - holdings.keys.count(""),
+        "uploadBytes": UPLOAD_BYTES,
+        "notes": [*holdings.notes(), *bench.project.notes],
+    }
 
 
 @_routes.post("/api/edits")
 def _edit() -> ResponseReturnValue:
-    bench = _bench()
-    try:
-        carry_out(bench.session, request.json, bench.exhibits.places)
-    except ValueError as error:  # the estimator counts rows from 0; a person knows them by their keys
-        error.args = (re.sub(r"^Row (\d+)", lambda row: bench.exhibits.titles[int(row[1])], str(error)),)
-        raise
+    carry_out(_bench().project, request.json)
     return _state()
 
 
@@ -130,38 +128,39 @@ def _retrain(action: str) -> ResponseReturnValue:
 # %% ../../nbs/api/workbench/app.ipynb #18b71586
 @_routes.get("/api/examples/<any(typical, borderline, loose, all):order>")
 def _examples(order: str) -> ResponseReturnValue:
-    nodes, model, path = _bench().nodes, _bench().session.now.model, request.args["path"]
-    columns = nodes.columns(model, path) if _bench().exhibits.kind == "numbers" else []
-    return {"ids": nodes.examples(model, path, order), "columns": columns}
+    bench, state, path = _bench(), _now().state, request.args["path"]
+    column, features = state.tree.hierarchy.index(path), bench.project.holdings.features
+    columns = telling_columns(state, column, features, 6) if bench.exhibits.kind == "numbers" else []
+    return {"ids": bench.nodes.examples(state, path, order), "columns": columns}
 
 
 @_routes.get("/api/map")
 def _map() -> ResponseReturnValue:
-    return _bench().nodes.map(_bench().session.now.model, request.args["path"])
+    return _bench().nodes.map(_now().state, request.args["path"])
 
 
 @_routes.get("/api/questions")
 def _questions() -> ResponseReturnValue:
-    model = _bench().session.now.model
-    return [*map(int, model.ask(_bench().session.examples.space(model), request.args.get("n", 20, int)))]
+    space = _bench().project.holdings.space((now := _now()).state)
+    return [*map(int, now.model.ask(space, request.args.get("n", 20, int)))]
 
 
 @_routes.post("/api/cards")
 def _cards() -> ResponseReturnValue:
     numbers, columns = listed(request.json, "ids", int), listed(request.json, "columns", int)
-    return _bench().exhibits.cards(_bench().session.now, numbers, columns)
+    return _bench().exhibits.cards(_now(), numbers, columns)
 
 
 @_routes.get("/pictures/<any(small, large):size>/<int:number>")
 def _picture(size: str, number: int) -> ResponseReturnValue:
-    jpeg = _bench().exhibits.picture(_bench().session.now, number, large=size == "large")
-    # The page adds the server's `run` to the address, so another model's pictures are never taken for these.
+    jpeg = _bench().exhibits.picture(_now(), number, large=size == "large")
+    # The address holds this run's token, so another model's pictures are never taken for these.
     return Response(jpeg, mimetype="image/jpeg", headers={"Cache-Control": "private, max-age=86400"})
 
 
 @_routes.get("/pictures/heat/<int:number>")
 def _heat_map(number: int) -> ResponseReturnValue:
-    jpeg = _bench().exhibits.heat_map(_bench().session.now, number, request.args["path"])
+    jpeg = _bench().exhibits.heat_map(_now(), number, request.args["path"])
     return Response(jpeg, mimetype="image/jpeg")
 
 # %% ../../nbs/api/workbench/app.ipynb #788f6a7a
@@ -176,7 +175,7 @@ def _explanation() -> ResponseReturnValue:
     found = explained(
         _trained(), bench.exhibits.features(number), {path: field(said, path, bool) for path in said}
     )
-    return found | {"truth": next(map(str, bench.session.examples.classes[number:][:1]), None)}
+    return found | {"truth": next(map(str, bench.project.holdings.examples.classes[number:][:1]), None)}
 
 
 @_routes.post("/api/uploads")
@@ -184,15 +183,20 @@ def _upload() -> ResponseReturnValue:
     return {"id": _bench().exhibits.upload(request.get_data())}
 
 
-@_routes.route("/api/exports/<any('labels.csv', 'folders.zip', 'model.zip'):name>", methods=["GET", "POST"])
+_EXPORTS = {
+    "labels.csv": export_labels,
+    "folders.zip": export_folders,
+    "model.zip": export_model,
+    "project.zip": export_project,
+}
+
+
+@_routes.route("/api/exports/<name>", methods=["GET", "POST"])
 def _export(name: str) -> ResponseReturnValue:
-    bench, path = _bench(), _bench().downloads / name
+    export, path = _EXPORTS.get(name) or abort(404), _bench().downloads / name
     if request.method != "POST":
         return send_file(path.resolve(), as_attachment=True) if path.exists() else abort(404)
-    makers = {"labels.csv": export_labels, "model.zip": export_model}
-    makers[name](bench.session, path) if name in makers else export_folders(
-        bench.session, bench.exhibits, path
-    )
+    export(_bench().project, path)
     return {"bytes": path.stat().st_size}
 
 # %% ../../nbs/api/workbench/app.ipynb #079eed2c
@@ -212,6 +216,6 @@ def create_app(bench: Bench) -> Flask:
     "The workbench as a WSGI application."
     app = Flask("hicem.workbench", static_folder=None)
     app.config["MAX_CONTENT_LENGTH"], app.extensions["bench"] = UPLOAD_BYTES, bench
-    guard(app, bench.key)
-    app.register_blueprint(_routes)
+    guard(app, bench.token)
+    app.register_blueprint(_routes, url_prefix=f"/{bench.token}")
     return app

@@ -6,19 +6,17 @@
 __all__ = ['field', 'listed', 'carry_out']
 
 # %% ../../nbs/api/workbench/edits.ipynb #57c215dd
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ..hierarchy import _step
-from ..project.changes import title
-from ..project.classifier import HiCEMClassifier
-from ..project.folder import naming_arguments
-from ..support.text_files import clean_cell, fold
-from .session import Session
+from ..estimator.classifier import Estimator
+from ..estimator.rules import clean_name
+from ..hierarchy import path_step, title
+from ..project.holdings import Holdings, naming_arguments
+from ..project.project import Project
 
 # %% ../../nbs/api/workbench/edits.ipynb #501168b6
 _Value = TypeVar("_Value")
-_LONGEST_NAME = 100
 
 
 def field(request: Any, name: str, kind: type[_Value]) -> _Value:
@@ -32,108 +30,55 @@ def listed(request: Any, name: str, kind: type[_Value]) -> list[_Value]:
     "The same for a list of values."
     return [field({name: value}, name, kind) for value in field(request, name, list)]
 
-
-def _name(request: Any) -> str:
-    name = " ".join(clean_cell(field(request, "name", str)).encode(errors="ignore").decode().split())
-    if not 0 < len(name) <= _LONGEST_NAME:
-        raise ValueError(f"Give a name of 1 to {_LONGEST_NAME} characters.")
-    return name
-
-# %% ../../nbs/api/workbench/edits.ipynb #9cf05c8c
-_Edit = tuple[str, Callable[[HiCEMClassifier], object]]
+# %% ../../nbs/api/workbench/edits.ipynb #40e5ff44
+_Edit = tuple[str, Callable[[Estimator], object]]
 
 
-def _title(session: Session, path: str) -> str:
-    return title(hierarchy := session.now.model.hierarchy_, hierarchy.index(path))
+def _of_groups(action: str, request: Any, shown: Callable[[str], str], holdings: Holdings) -> _Edit:
+    if action == "rename":
+        path, name = field(request, "path", str), clean_name(field(request, "name", str))
+        return f"Rename {shown(path)} to {name}", lambda model: model.rename({path: name})
+    if action == "split":
+        path, n = field(request, "path", str), field(request, "n", int)
+        return f"Split {shown(path)} into {n}", lambda model: model.split(
+            holdings.space(model.state_), path, n
+        )
+    titles = " and ".join(map(shown, paths := listed(request, "paths", str)))
+    if action == "merge":
+        return f"Merge {titles}", lambda model: model.merge(paths, field(request, "name", str))
+    return f"Drop {titles}", lambda model: model.drop(paths)
 
 
-def _refuse_classes(session: Session, paths: list[str], remedy: str) -> None:
-    model = session.now.model
-    if model._fitted().by_class and any(model.hierarchy_.index(p) < model.hierarchy_.n_top for p in paths):
-        raise ValueError(f"The classes come from your data, and stay as they are. {remedy}")
+def _of_rows(action: str, request: Any, shown: Callable[[str], str], holdings: Holdings) -> _Edit:
+    rows, path, keep = listed(request, "rows", int), field(request, "to", str), request.get("keep") is True
+    place = shown(path)
+    if "name" in request:
+        name = clean_name(field(request, "name", str))
+        path += "/" + path_step(name, request.get("positive") is not False)
+        place += f" \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} {name}"
+    if action == "move":
+        return f"Move {len(rows):,} to {place}", lambda model: model.move(rows, path)
+    given, summary = dict.fromkeys(rows, path), f"Answer {place} for {len(rows):,}"
+    return summary, lambda model: model.answer(holdings.space(model.state_), given, keep_groups=keep)
 
-
-def _refuse_taken(session: Session, paths: list[str], name: str) -> None:
-    hierarchy = session.now.model.hierarchy_
-    for column in hierarchy.children(hierarchy.parents[hierarchy.index(paths[0])]):
-        if hierarchy.paths[column] not in paths and fold(hierarchy.names[column]) == fold(name):
-            raise ValueError(
-                f"There is already {title(hierarchy, column)}. Choose another name, or merge the two."
-            )
-
-
-def _rename(session: Session, request: Any) -> _Edit:
-    path, name = field(request, "path", str), _name(request)
-    _refuse_classes(session, [path], "Rename its groups instead.")
-    _refuse_taken(session, [path], name)
-    return f"Rename {_title(session, path)} to {name}", lambda model: model.rename({path: name})
-
-
-def _split(session: Session, request: Any) -> _Edit:
-    path, n, space = field(request, "path", str), field(request, "n", int), session.examples.space
-    return f"Split {_title(session, path)} into {n}", lambda model: model.split(space(model), path, n)
-
-
-def _merge(session: Session, request: Any) -> _Edit:
-    if len(paths := listed(request, "paths", str)) < 2:
-        raise ValueError("Choose two or more groups to merge.")
-    _refuse_taken(session, paths, name := _name(request))
-    return f"Merge {' and '.join(_title(session, p) for p in paths)}", lambda model: model.merge(paths, name)
-
-
-def _drop(session: Session, request: Any) -> _Edit:
-    _refuse_classes(session, paths := listed(request, "paths", str), "Split one into 1 to remove its groups.")
-    return f"Drop {' and '.join(_title(session, p) for p in paths)}", lambda model: model.drop(paths)
-
-
-def _destination(session: Session, request: Any) -> tuple[list[int], str, str]:
-    "Some rows, and the path and title of an old node or of its new child."
-    rows, path = listed(request, "rows", int), field(request, "to", str)
-    if "name" not in request:
-        return rows, path, _title(session, path)
-    step = _step(name := _name(request), request.get("positive") is not False)
-    return (
-        rows,
-        f"{path}/{step}",
-        f"{_title(session, path)} \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} {name}",
-    )
-
-
-def _move(session: Session, request: Any) -> _Edit:
-    rows, path, shown = _destination(session, request)
-    return f"Move {len(rows):,} to {shown}", lambda model: model.move(rows, path)
-
-
-def _answer(session: Session, request: Any) -> _Edit:
-    (rows, path, shown), space = _destination(session, request), session.examples.space
-    given, keep = dict.fromkeys(rows, path), request.get("keep") is True
-    return f"Answer {shown} for {len(rows):,}", lambda m: m.answer(space(m), given, keep_groups=keep)
-
-
-_EDITS = {
-    "rename": _rename,
-    "split": _split,
-    "merge": _merge,
-    "drop": _drop,
-    "move": _move,
-    "answer": _answer,
-}
-
-
-def carry_out(session: Session, request: Any, places: Mapping[str, Any]) -> None:
+# %% ../../nbs/api/workbench/edits.ipynb #d908241a
+def carry_out(project: Project, request: Any) -> None:
     "Do what `request` asks, provided that its `revision` is the present one."
     action, revision = field(request, "action", str), field(request, "revision", int)
-    session.check(revision)  # first, since a stale request may name what is no longer there
+    hierarchy = project.check(revision).model.hierarchy_  # first: a stale request may name what has gone
     if action in ("undo", "redo"):
-        session.go(-1 if action == "undo" else 1, revision)
+        project.go(-1 if action == "undo" else 1, revision)
     elif action == "restore":
-        session.restore(revision)
+        project.restore(revision)
     elif action == "name":
-        with session.editing("Suggest names", revision) as model:
-            model.name_children(**naming_arguments(model, places))
-    elif action in _EDITS:
-        summary, call = _EDITS[action](session, request)
-        with session.editing(summary, revision) as model:
+        with project.editing("Suggest names", revision) as model:
+            model.name_children(**naming_arguments(project.holdings))
+    elif action in ("rename", "split", "merge", "drop", "move", "answer"):
+        read = _of_rows if action in ("move", "answer") else _of_groups
+        summary, call = read(
+            action, request, lambda path: title(hierarchy, hierarchy.index(path)), project.holdings
+        )
+        with project.editing(summary, revision) as model:
             call(model)
     else:
         raise ValueError(f"There is no edit called {action!r}.")

@@ -8,6 +8,7 @@ __all__ = ['guard']
 # %% ../../nbs/api/workbench/guard.ipynb #552421b3
 import re
 import secrets
+from functools import partial
 
 from flask import Flask, abort, request
 from werkzeug import Response
@@ -16,23 +17,25 @@ from werkzeug import Response
 _POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; form-action 'none'"
 
 
-def _refuse_other_sites() -> None:
+def _refuse_strangers(token: str) -> None:
+    _, given, *rest = request.path.split("/")
+    if not secrets.compare_digest(given.encode(), token.encode()):
+        abort(403, "This address lacks the workbench's token. Open the one that it printed when it started.")
     if not re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", request.headers.get("Host", "")):
         abort(403, "The workbench answers only at 127.0.0.1 and localhost.")
     is_reading, site = request.method in ("GET", "HEAD"), request.headers.get("Sec-Fetch-Site", "none")
     is_own = request.origin == f"http://{request.headers['Host']}" or (is_reading and request.origin is None)
-    if not is_own or (site not in ("none", "same-origin") and not (is_reading and request.path == "/")):
+    if not is_own or (site not in ("none", "same-origin") and not (is_reading and not any(rest))):
         abort(403, "Requests from other sites are not accepted.")
 
 
-def guard(app: Flask, key: str) -> None:
-    "Apply the rules to `app`. Its page may be framed at `/?key=KEY`."
-    app.before_request(_refuse_other_sites)
+def guard(app: Flask, token: str) -> None:
+    "Apply the rules to `app`, whose routes lie under `/token`."
+    app.before_request(partial(_refuse_strangers, token))
 
     @app.after_request
     def add_headers(response: Response) -> Response:
-        has_key = secrets.compare_digest(request.args.get("key", "").encode(), key.encode())
-        response.headers["Content-Security-Policy"] = _POLICY + "; frame-ancestors 'none'" * (not has_key)
+        response.headers["Content-Security-Policy"] = _POLICY
         response.headers["Cross-Origin-Resource-Policy"] = "same-origin"
         response.headers["X-Content-Type-Options"] = "nosniff"
         response.headers["Referrer-Policy"] = "same-origin"

@@ -11,20 +11,21 @@ from typing import Any
 
 import numpy as np
 
+from ..estimator.classifier import Estimator
 from ..estimator.fine import label_scores, leaf_columns, network_scores
-from ..project.changes import title
-from ..project.classifier import HiCEMClassifier
-from ..project.folder import StoredExamples, as_fitted
+from ..estimator.fitted import as_fitted
+from ..hierarchy import title
+from ..project.holdings import Holdings
+from ..project.view import place
 from ..support.storage import Array
-from .nodes import place
 
 # %% ../../nbs/api/workbench/predictions.ipynb #cb6bcf28
-def doubtful_first(model: HiCEMClassifier, examples: StoredExamples) -> list[dict[str, Any]]:
+def doubtful_first(model: Estimator, holdings: Holdings) -> list[dict[str, Any]]:
     "A verdict on each example."
-    state, size = model._fitted(), len(examples.features)
-    classes, concepts = network_scores(state, examples.all_features)
+    state, size = model.state_, len(holdings.features)
+    classes, concepts = network_scores(state, holdings.all_features)
     predicted, sure = model.classes_[classes.argmax(1)], classes.max(1)
-    wrong, differs = predicted != np.array(examples.classes), np.zeros(len(sure), bool)
+    wrong, differs = predicted != np.array(holdings.examples.classes), np.zeros(len(sure), bool)
     found, taught = leaf_columns(state, concepts), leaf_columns(state, label_scores(state))
     for name, leaves in found.items():
         differs[:size] |= (leaves[:size] != taught[name]) & (taught[name] >= state.tree.hierarchy.n_top)
@@ -42,7 +43,7 @@ def doubtful_first(model: HiCEMClassifier, examples: StoredExamples) -> list[dic
     ]
 
 # %% ../../nbs/api/workbench/predictions.ipynb #87cf721f
-def explained(model: HiCEMClassifier, features: Array, corrections: Mapping[str, bool]) -> dict[str, Any]:
+def explained(model: Estimator, features: Array, corrections: Mapping[str, bool]) -> dict[str, Any]:
     "The classes and concepts of one example, given a person's `corrections`."
     X, given, hierarchy = as_fitted(model, features), dict(corrections) or None, model.hierarchy_
     found, probs = model.explain(X, interventions=given), model.predict_proba(X, interventions=given)[0]

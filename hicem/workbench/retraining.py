@@ -19,12 +19,12 @@ from typing import Any
 
 import torch
 
-from ..project.classifier import HiCEMClassifier, load
-from ..project.folder import as_fitted
+from ..estimator.classifier import Estimator
+from ..estimator.fitted import as_fitted
+from ..project.project import Project, create
+from ..project.saving import Saved, read_model
 from ..support.progress import watching
 from ..support.storage import load_arrays, save_arrays
-from .history import HISTORY
-from .session import Session
 
 # %% ../../nbs/api/workbench/retraining.ipynb #cc57a51d
 def _work() -> None:
@@ -32,20 +32,20 @@ def _work() -> None:
     torch.set_num_threads(int(sys.argv[2]))
     if hasattr(os, "nice"):
         os.nice(5)  # the page comes first
-    model, features = load(scratch), load_arrays(scratch / "features", "features")[0]["features"]
+    model, features = read_model(scratch).model, load_arrays(scratch / "features", "features")[0]["features"]
     with watching(lambda _, epoch, epochs: print(json.dumps([epoch, epochs]), flush=True)):
-        model.refit(as_fitted(model, features), model.classes_[model._fitted().targets])
-    model.save(scratch)
+        model.refit(as_fitted(model, features), model.classes_[model.state_.targets])
+    create(scratch, Saved(model))
 
 
 _PROGRAM = "from hicem.workbench.retraining import _work; _work()"
 
 # %% ../../nbs/api/workbench/retraining.ipynb #81a81a29
 class Retraining:
-    "At most one refit of a session's model at a time."
+    "At most one refit of a project's model at a time."
 
-    def __init__(self, session: Session) -> None:
-        self._session, self._lock, self._cancelled = session, Lock(), False
+    def __init__(self, project: Project) -> None:
+        self._project, self._lock, self._cancelled = project, Lock(), False
         self._thread: Thread | None = None
         self.progress: dict[str, Any] | None = None  # while one runs
         self.failure: str | None = None  # of the last
@@ -53,7 +53,7 @@ class Retraining:
     def start(self) -> None:
         "Begin, unless one is running or there is nothing to learn."
         with self._lock:
-            if self.progress is None and (now := self._session.now).behind:
+            if self.progress is None and (now := self._project.now).behind:
                 self.progress, self.failure, self._cancelled = {"round": 0}, None, False
                 self._thread = Thread(target=self._run, args=[now.model], daemon=True)
                 self._thread.start()
@@ -64,21 +64,20 @@ class Retraining:
         if self._thread:
             self._thread.join()
 
-    def _run(self, model: HiCEMClassifier) -> None:
+    def _run(self, model: Estimator) -> None:
         try:
-            with TemporaryDirectory(".part", ".", dir=self._session.folder / HISTORY) as name:
+            with TemporaryDirectory() as name:
                 refitted = self._refitted(model, Path(name))
             if refitted:
-                self._session.adopt(refitted)
+                self._project.adopt(refitted)
         except Exception as error:  # there is no caller to tell, so the page does
             self.failure = f"The model was not retrained, and your edits are kept. {error}"
         finally:
             self.progress = None
 
-    def _refitted(self, model: HiCEMClassifier, scratch: Path) -> HiCEMClassifier | None:
-        (bare := copy(model).set_params(device="auto")).source_ = None
-        bare.save(scratch)
-        save_arrays(scratch / "features", "features", {"features": self._session.examples.features})
+    def _refitted(self, model: Estimator, scratch: Path) -> Estimator | None:
+        create(scratch, Saved(copy(model).set_params(device="auto")))
+        save_arrays(scratch / "features", "features", {"features": self._project.holdings.features})
         command = [sys.executable, "-P", "-c", _PROGRAM, str(scratch), str(torch.get_num_threads())]
         with subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
@@ -86,7 +85,7 @@ class Retraining:
             last_words = self._follow(worker)
         if worker.returncode and not self._cancelled:
             raise OSError(last_words or "The training process was stopped, perhaps for want of memory.")
-        return None if self._cancelled else load(scratch)
+        return None if self._cancelled else read_model(scratch).model
 
     def _follow(self, worker: "subprocess.Popen[str]") -> str:
         rounds, last_words = 0, ""

@@ -6,22 +6,20 @@
 __all__ = ['Workbench', 'open_workbench']
 
 # %% ../../nbs/api/workbench/server.ipynb #a5632289
-import shutil
 import socket
-from collections.abc import Mapping
 from contextlib import ExitStack
-from html import escape
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from threading import Thread
 from typing import Any, Self
 
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-from ..project.folder import attach_examples
+from ..project.attaching import attach_examples
+from ..project.holdings import Places
+from ..project.project import Project
 from .app import Bench, create_app
-from .session import Session
-from .turns import claim, taking_turns
 
 # %% ../../nbs/api/workbench/server.ipynb #04645c0e
 class _Quiet(WSGIRequestHandler):
@@ -38,30 +36,21 @@ def _listener(port: int) -> socket.socket:
         ) from error
 
 
-def _require_model(folder: Path) -> None:
-    if not (folder / "model.json").is_file():  # before a lock is made there
-        raise FileNotFoundError(f"{folder} holds no model.json. Give the folder that a model was saved to.")
-
-
 class Workbench:
     "A running workbench. Jupyter shows it as a frame."
 
     address: str
 
-    def __init__(self, folder: Path, port: int, places: Mapping[str, Any]) -> None:
-        _require_model(folder)
+    def __init__(self, project: Project, port: int) -> None:
         with ExitStack() as opened:
-            with taking_turns(folder):
-                opened.callback(claim(folder).release)
             listener = opened.enter_context(_listener(port))
-            self._bench = bench = Bench(Session(folder, places), places)
-            bench.session.examples.space(bench.session.now.model)  # or the first split would wait for it
+            bench = Bench(project, Path(opened.enter_context(TemporaryDirectory())))
+            project.holdings.space(project.now.state)  # or the first split would wait for it
             options: dict[str, Any] = {"threaded": True, "request_handler": _Quiet, "fd": listener.fileno()}
             server = make_server("127.0.0.1", port, create_app(bench), **options)
-            self.address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+            self.address = f"http://127.0.0.1:{listener.getsockname()[1]}/{bench.token}/"
             Thread(target=server.serve_forever, daemon=True).start()
-            opened.callback(shutil.rmtree, bench.downloads, ignore_errors=True)
-            for stop in (bench.session.close, bench.retraining.cancel, server.shutdown):  # run last to first
+            for stop in (project.close, bench.retraining.cancel, server.shutdown):  # run last to first
                 opened.callback(stop)
             self._opened = opened.pop_all()
 
@@ -79,12 +68,9 @@ class Workbench:
         return f"A workbench at {self.address}"
 
     def _repr_html_(self) -> str:
-        framed, style = (
-            escape(f"{self.address}?key={self._bench.key}"),
-            "width:100%;height:85vh;border:1px solid #8888",
-        )
+        style = "width:100%;height:85vh;border:1px solid #8888"
         link = f'<a href="{self.address}" target="_blank">Open in a tab of its own</a>'
-        return f'<iframe src="{framed}" title="Workbench" style="{style}"></iframe><p>{link}</p>'
+        return f'<iframe src="{self.address}" title="Workbench" style="{style}"></iframe><p>{link}</p>'
 
 # %% ../../nbs/api/workbench/server.ipynb #a7f549a6
 _OPEN: dict[Path, Workbench] = {}
@@ -107,11 +93,9 @@ def open_workbench(
         raise ValueError("images, texts and encoder describe the rows of X. Give X too.")
     if earlier := _OPEN.pop(place, None):
         earlier.close()
+    weights, pictures = (Path(given).expanduser() if given else None for given in (models, image_folder))
+    project = Project(place, Places(weights, image_folder=pictures))
     if X is not None:
-        _require_model(place)
-        with taking_turns(place):
-            attach_examples(place, X, images, texts, encoder)
-    folders = {"image_folder": image_folder, "models": models}
-    places = {name: Path(given).expanduser() if given else None for name, given in folders.items()}
-    _OPEN[place] = Workbench(place, port, {**places, "cache": True, "device": "auto"})
+        attach_examples(project, X, images, texts, encoder)
+    _OPEN[place] = Workbench(project, port)
     return _OPEN[place]

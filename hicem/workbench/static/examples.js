@@ -8,7 +8,7 @@ const figure = (value) => value.toLocaleString("en", { maximumSignificantDigits:
 
 function picture(id, size, alt = "") {
   const onerror = ({ target }) => target.replaceWith(h("span", { class: "missing", title: "No picture" }, "?"));
-  return h("img", { loading: "lazy", draggable: "false", alt, onerror, src: `pictures/${size}/${id}?${state.run}` });
+  return h("img", { loading: "lazy", draggable: "false", alt, onerror, src: `pictures/${size}/${id}` });
 }
 
 export function strip(node, most) {

@@ -65,7 +65,7 @@ function onStatus() {
   const moved = state.missing > 0 && `${count(state.missing, "picture")} cannot be found. If they have moved, stop the workbench and start it again with --image-folder and their new folder. You can still edit.`;
   const lines = [state.offline, state.failure, moved, ...(state.notes ?? [])].filter(Boolean);
   if (banners.textContent !== lines.join("")) fill(banners, lines.map((line) => h("p", { role: "alert" }, line)));
-  if (!state.run) return;
+  if (!state.nodes) return;
   const [last, next] = [state.position > 0 && state.summaries[state.position], state.summaries[state.position + 1]];
   Object.assign(undo, { disabled: !last, title: last ? `Undo: ${last}` : "" });
   Object.assign(redo, { disabled: !next, title: next ? `Redo: ${next}` : "" });
@@ -78,7 +78,7 @@ document.addEventListener("moved", () => memory.selection?.clear());
 document.addEventListener("dialogclosed", () => main.inert || restoreFocus());
 document.addEventListener("focusin", ({ target }) => target.closest("dialog") || (focused = target.dataset.id));
 document.addEventListener("keydown", onShortcut);
-addEventListener("hashchange", () => state.run && draw({ isNew: true }));
+addEventListener("hashchange", () => state.nodes && draw({ isNew: true }));
 tree.addEventListener("keydown", walkTree);
 undo.onclick = () => edit("undo").catch(showError);
 redo.onclick = () => edit("redo").catch(showError);

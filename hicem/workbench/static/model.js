@@ -63,15 +63,15 @@ function exportRow(name, label, description, disabled = false) {
 }
 
 export function modelPage() {
-  const { behind, heldBack, position, report, summaries } = state;
+  const { behind, position, report, summaries } = state;
   const step = (summary, n) => h("li", { class: n > position && "undone", "aria-current": n === position && "step", dir: "auto" }, summary, n > position && " (undone)");
-  const waiting = behind > 0 && h("p", { class: "behind" }, `These labels have every edit. The model's folder, with its own labels.csv, is ${count(behind, "edit")} behind until you retrain.`, heldBack > 0 && ` Until then the ${count(heldBack, "held-back example")} get no fine label.`);
   return [
     h("h1", {}, "Model and export"),
-    h("section", {}, h("h2", {}, "Export"), waiting,
+    h("section", {}, h("h2", {}, "Export"),
       exportRow("labels.csv", "Labels as a table", "A CSV file with each example's class and fine label."),
       exportRow("folders.zip", "Labels as folders", "A zip file with a folder for each group."),
-      exportRow("model.zip", "The model", behind ? "Retrain first, so that it has your edits." : "A zip file for a colleague. The model's own folder is up to date too.", behind > 0)),
+      exportRow("model.zip", "The model", behind ? "Retrain first, so that it has your edits." : "To predict with and review. Of your examples it holds only the prototypes: a few of each group.", behind > 0),
+      exportRow("project.zip", "Everything", "To go on editing elsewhere: the model with every example's text or file name, their features and the history.")),
     h("section", {}, h("h2", {}, "What the last retraining changed"), report ? changes(report) : empty("This model has not been retrained. Edit the tree, and then press Retrain at the top.")),
     h("section", {}, h("h2", {}, "History"),
       button("Go back to the first fit", () => edit("restore").catch(showError), { disabled: position === 0 }),

@@ -3,7 +3,7 @@ import { tell } from "./dom.js";
 
 export const state = {};
 const announce = (name, detail) => document.dispatchEvent(new CustomEvent(name, { detail }));
-const UNREACHABLE = "The workbench cannot be reached. Start it again; this page will then carry on.";
+const UNREACHABLE = "The workbench cannot be reached. If it has stopped, start it again and open the address that it prints.";
 
 export async function request(path, body) {
   const isRaw = body instanceof Blob;
@@ -24,9 +24,8 @@ export const isClass = (node) => state.byClass && node.parent === null;
 export const address = (path, tab) => `#/node${query(path)}${tab ? `&tab=${tab}` : ""}`;
 
 export function adopt(next) {
-  const isSameRun = next.run === state.run;
-  if (isSameRun && next.version < state.version) return; // a slow answer, overtaken by a later one
-  const changed = !isSameRun || next.version !== state.version;
+  if (next.version < state.version) return; // a slow answer, overtaken by a later one
+  const changed = next.version !== state.version;
   const earlier = state.nodes;
   Object.assign(state, next, { offline: null });
   if (next.nodes) state.byPath = new Map(next.nodes.map((node) => [node.path, node]));
@@ -62,8 +61,8 @@ export const showError = (error) => tell(error.message, { error: true });
 
 export async function watch() {
   try {
-    const status = state.run && (await api("status"));
-    const isCurrent = status && status.run === state.run && status.version === state.version;
+    const status = state.nodes && (await api("status"));
+    const isCurrent = status && status.version === state.version;
     if (!editing) adopt(isCurrent ? status : await api("state"));
   } catch (error) {
     state.offline = error.message;
