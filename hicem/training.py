@@ -21,7 +21,7 @@ from torch.optim.optimizer import ParamsT
 from .models.base import ConceptModel, Prediction
 from .models.interventions import check_values
 from .support.progress import progress
-from .support.runtime import compiling_only_if, pick_device, send, suits_loops, without_autocast
+from .support.runtime import pick_device, send, without_autocast
 
 # %% ../nbs/api/training.ipynb #19655629
 _BLOCK = 16_384  # rows
@@ -102,10 +102,6 @@ class JointLoss:
         positive_weights = send(self.positive_weights, probs.device).to(probs).expand(probs.shape[1])
         if self.whole_columns:
             weights = positive_weights * ~concepts.isnan()
-        elif probs.requires_grad and suits_loops(probs):
-            from hicem._kernels.concept_loss import fused_concept_loss
-
-            return fused_concept_loss(probs, concepts, positive_weights)
         else:
             weights = torch.where(concepts == 1, positive_weights, concepts == 0)
         # If training diverges, NaN would crash this loss; the task loss carries it instead.
@@ -242,8 +238,7 @@ class Learner:
     def step(self, batch: Examples, corrections: Tensor) -> Tensor:
         "Learn from one batch, and return its loss."
         interventions = _reveal(self.model, corrections, self.rate, self.generator) if self.rate else None
-        with self.model.fusing():
-            prediction = self.model.decide(self.model.encode(batch.features), interventions)
+        prediction = self.model.decide(self.model.encode(batch.features), interventions)
         loss = self.loss._total(prediction, batch.labels, batch.concepts)
         loss.backward()
         self.optimiser.update()
@@ -278,9 +273,8 @@ def train(
     for epoch in progress(range(1, settings.max_epochs + 1), "Training the model", unit="epoch"):
         total = torch.zeros((), device=device)
         order = torch.randperm(len(examples.labels), generator=generator).to(device)
-        with compiling_only_if(len(order) >= _WORTH_COMPILING):
-            for batch, corrections in _batches(model, examples, order, settings.batch_size):
-                total += learner.step(batch, corrections) * len(batch.labels)
+        for batch, corrections in _batches(model, examples, order, settings.batch_size):
+            total += learner.step(batch, corrections) * len(batch.labels)
         schedule.step(total.item() / len(order))
         if epoch % settings.validate_every == 0 or epoch == settings.max_epochs:
             losses[epoch] = learner.loss(predict(model, validation.features), *validation[1:]).item()

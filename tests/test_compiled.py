@@ -65,36 +65,26 @@ def run_beside(kernels, program):
 
 
 FIT = """
-import numpy as np
-from hicem import HiCEMClassifier
-
-X = np.random.default_rng(0).normal(size=(1200, 4))
-model = HiCEMClassifier(max_epochs=20, random_state=0).fit(X, X[:, 0] > 0, concepts=X[:, :2] > 0)
-model.save("model")
-print(model.score(X, X[:, 0] > 0))
-
-from hicem._kernels.compiling import multiply
-print(len(multiply.signatures) > 0, multiply.stats.cache_path)
-"""
-PREDICT = """
 import sys
-import numpy as np, torch
-from hicem import Concept, HiCEM, Hierarchy, load
+import numpy as np
+from hicem import HiCEMClassifier, load
 
 X = np.random.default_rng(0).normal(size=(1200, 4))
+HiCEMClassifier(max_epochs=2, random_state=0).fit(X, X[:, 0] > 0, concepts=X[:, :2] > 0).save("model")
 model = load("model")
-model.predict_concepts(X), model.explain(X[0])
-model.predict(X, interventions={model.hierarchy_.paths[0]: True})
-HiCEM(Hierarchy([Concept("a", ["b"])]), 4, 2)(torch.ones(1, 4)).logits.sum().backward()
-print(model.score(X, X[:, 0] > 0), *{"numba", "llvmlite", "hicem._kernels"} & sys.modules.keys())
+model.explain(X[0]), model.predict(X, interventions={model.hierarchy_.paths[0]: True})
+print("torch" in sys.modules, *{"numba", "llvmlite", "hicem._kernels"} & sys.modules.keys())
 """
 
 
-def test_with_no_writable_cache_a_model_is_fitted_and_then_predicts_without_numba(kernels):
+def test_a_default_fit_and_its_predictions_need_no_compiler(kernels):
+    assert run_beside(kernels, FIT) == ["True"]
+
+
+def test_with_no_writable_cache_a_kernel_is_compiled_afresh(kernels):
     (kernels / "__pycache__").touch()  # a file where the folder would be
-    score, was_compiled, cache = run_beside(kernels, FIT)
-    assert float(score) > 0.8 and (was_compiled, cache) == ("True", "None")
-    assert run_beside(kernels, PREDICT) == [score]
+    program = "from hicem._kernels.compiling import decay; print(decay(0.0), decay.stats.cache_path)"
+    assert run_beside(kernels, program) == ["1.0", "None"]
 
 
 def test_no_module_imports_the_kernels_until_it_has_work_for_them(kernels):
@@ -110,7 +100,7 @@ print("hicem.splitting.turtle" in sys.modules, "hicem._kernels" in sys.modules)
 
 
 def test_machine_code_is_reused_until_a_kernel_in_another_file_changes(kernels):
-    inner = "from .compiling import inlined\n@inlined\ndef inner(): return "
+    inner = "from .compiling import compiled\n@compiled\ndef inner(): return "
     (kernels / "synthetic_outer.py").write_text(
         "from .compiling import compiled\nfrom .synthetic_inner import inner\n"
         "@compiled\ndef outer(): return inner()"

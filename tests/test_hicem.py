@@ -1,4 +1,3 @@
-from contextlib import nullcontext
 from copy import deepcopy
 
 import pytest
@@ -6,9 +5,8 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from hicem._kernels.tree_probs import wire
 from hicem.hierarchy import Concept, Hierarchy, hierarchy_from_json, hierarchy_to_json
-from hicem.models.hicem import HiCEM, as_loop, sides_by_level
+from hicem.models.hicem import HiCEM, as_loop
 from hicem.support.runtime import seeded
 from hicem.training import Examples, Learner, TrainingSettings, random_interventions, train
 
@@ -36,16 +34,15 @@ def gradients(prediction, inputs):
     return torch.autograd.grad(loss, inputs, materialize_grads=True)
 
 
-def predicted(model, features, interventions, fused):
-    with model.fusing() if fused else nullcontext():
-        return model.decide(model.encode(features), interventions)
+def predicted(model, features, interventions):
+    "Without the check for contradictions, as in training."
+    return model.decide(model.encode(features), interventions)
 
 
-@pytest.mark.parametrize("fused", [False, True], ids=["batched", "fused"])
 @pytest.mark.parametrize("corrected", [False, True], ids=["uncorrected", "corrected"])
-def test_the_model_is_the_loop(model, synthetic_features, synthetic_interventions, corrected, fused):
+def test_the_model_is_the_loop(model, synthetic_features, synthetic_interventions, corrected):
     features = synthetic_features.requires_grad_()
-    ours = predicted(model, features, synthetic_interventions if corrected else None, fused)
+    ours = predicted(model, features, synthetic_interventions if corrected else None)
     looped = as_loop(
         model, features, synthetic_interventions if corrected else synthetic_interventions * torch.nan
     )
@@ -63,52 +60,28 @@ def synthetic_batch(rows, dtype=torch.float32):
         return Examples(torch.randn(rows, 6).to(dtype), torch.randint(3, (rows,)), concepts.to(dtype))
 
 
-@pytest.mark.parametrize("width", [1, 16, 21])
-@pytest.mark.parametrize("rows", [1, 15, 16, 77])
-def test_the_fused_step_is_the_loop_at_ragged_sizes_in_single_precision(width, rows):
+@pytest.mark.parametrize(("width", "rows"), [(1, 1), (16, 77)])
+def test_the_model_is_the_loop_in_single_precision(width, rows):
     with seeded(0):
         model = HiCEM(KITCHEN, 6, 3, embedding_size=width)
     features, _, interventions = synthetic_batch(rows)
-    ours, looped = (
-        predicted(model, features, interventions, fused=True),
-        as_loop(model, features, interventions),
-    )
+    ours, looped = predicted(model, features, interventions), as_loop(model, features, interventions)
     assert_close(tuple(ours), tuple(looped), rtol=1e-4, atol=1e-5)
     inputs = list(model.parameters())
     assert_close(gradients(ours, inputs), gradients(looped, inputs), rtol=1e-3, atol=1e-3)
-
-
-def test_a_tree_in_several_parts_is_the_loop_on_any_number_of_threads():
-    branches = [KITCHEN.concepts[0], Concept("flat", ["x", "y", "z"]), KITCHEN.concepts[1]]
-    tree = Hierarchy(Concept(str(n), c.positive, c.negative) for n, c in enumerate(branches * 15))
-    with seeded(0):
-        model, features = HiCEM(tree, 6, 3).double(), torch.randn(40, 6).double()
-        interventions = (
-            torch.randint(2, (40, len(tree))).double().masked_fill(torch.rand(40, len(tree)) < 0.8, torch.nan)
-        )
-    assert len(wire(tree, [side for level in sides_by_level(tree) for side in level])) > 2
-    inputs, results = list(model.parameters()), []
-    for threads in (1, 3):
-        torch.set_num_threads(threads)
-        ours = predicted(model, features, interventions, fused=True)
-        results.append([*ours, *gradients(ours, inputs)])
-    looped = as_loop(model, features, interventions)
-    assert_close(results, 2 * [[*looped, *gradients(looped, inputs)]], rtol=1e-8, atol=1e-10)
 
 
 class Meddling(HiCEM):
     "Changes the features and the interventions on their way, as a user's subclass might."
 
     def encode(self, features):
-        encoded = super().encode(features / 2)
-        self.was_fused = len(encoded) == 1
-        return encoded
+        return super().encode(features / 2)
 
     def decide(self, encoded, given=None):
         return super().decide(encoded, given.nan_to_num().masked_fill(given == 0, torch.nan))
 
 
-def test_training_steps_are_fused_and_follow_the_plain_derivation():
+def test_training_steps_follow_the_plain_derivation():
     batch, settings = synthetic_batch(40, torch.float64), TrainingSettings(balance_concepts=True)
     with seeded(0):
         ours = Meddling(KITCHEN, 6, 3).double()
@@ -129,28 +102,7 @@ def test_training_steps_are_fused_and_follow_the_plain_derivation():
         loss.backward()
         optimiser.step()
         assert_close(learner.step(batch, batch.concepts), loss.detach(), rtol=1e-10, atol=0)
-    assert ours.was_fused and not plain.was_fused
     assert_close(ours.state_dict(), plain.state_dict())
-    ours.encode(batch.features)
-    assert not ours.was_fused
-
-
-@pytest.mark.parametrize("reason", ["the class declines", "half precision", "autocast"])
-def test_a_step_that_cannot_be_fused_uses_tensors(reason):
-    dtype = torch.bfloat16 if reason == "half precision" else torch.float32
-    model, features = Meddling(KITCHEN, 6, 3).to(dtype), synthetic_batch(4, dtype).features
-    model.fuses = reason != "the class declines"
-    with model.fusing(), torch.autocast("cpu", enabled=reason == "autocast"):
-        model.encode(features)
-    assert not model.was_fused
-
-
-def test_the_fused_step_refuses_what_does_not_fit_the_tree():
-    model, (features, _, interventions) = HiCEM(KITCHEN, 6, 3), synthetic_batch(4)
-    with pytest.raises(RuntimeError, match="size"):
-        predicted(model, features, interventions[:, 1:], fused=True)
-    with pytest.raises(ValueError, match="top must have shape"):
-        model.decide([torch.zeros(16, 4)])
 
 
 def test_divergence_reaches_the_loss():
@@ -179,9 +131,8 @@ def test_the_tree_and_the_state_dict_are_the_whole_model(model, synthetic_featur
     assert torch.equal(restored(synthetic_features).logits, model(synthetic_features).logits)
 
 
-@pytest.mark.parametrize("fused", [False, True], ids=["batched", "fused"])
-def test_saturated_scores_stay_probabilities(model, synthetic_features, fused):
-    probs = predicted(model.float(), 1e5 * synthetic_features.float(), None, fused).concept_probs
+def test_saturated_scores_stay_probabilities(model, synthetic_features):
+    probs = model.float()(1e5 * synthetic_features.float()).concept_probs
     assert ((probs >= 0) & (probs <= 1)).all()
 
 
@@ -236,13 +187,11 @@ def test_a_regulariser_set_between_phases_reaches_the_training_of_a_model_left_i
     assert not torch.equal(built.head.weight, plain.head.weight)
 
 
-@pytest.mark.parametrize("fused", [False, True], ids=["batched", "fused"])
-def test_swapped_examples_keep_their_probabilities_and_take_their_neighbours_embeddings(fused):
+def test_swapped_examples_keep_their_probabilities_and_take_their_neighbours_embeddings():
     (ours, plain), features = twins(swap_share=0.25), synthetic_batch(8).features
-    absent = torch.zeros(
-        8, len(KITCHEN)
-    )  # with every concept set, an embedding owes nothing to probabilities
-    swapped, own = predicted(ours, features, absent, fused), as_loop(plain, features, absent)
+    # With every concept set, an embedding owes nothing to probabilities.
+    absent = torch.zeros(8, len(KITCHEN))
+    swapped, own = predicted(ours, features, absent), as_loop(plain, features, absent)
     assert_close(swapped.concept_probs, own.concept_probs)
     assert_close(swapped.embeddings, own.embeddings[[7, 0, 2, 3, 4, 5, 6, 7]])
 

@@ -6,8 +6,6 @@
 __all__ = ['Prediction', 'override', 'check_embedding_size', 'label_predictor', 'ConceptModel']
 
 # %% ../../nbs/api/models/base.ipynb #2b64c318
-from collections.abc import Iterator
-from contextlib import contextmanager
 from numbers import Integral
 from typing import NamedTuple
 
@@ -54,16 +52,7 @@ class ConceptModel(nn.Module):
     def __init__(self, hierarchy: Hierarchy, n_features: int, n_classes: int) -> None:
         super().__init__()
         self.hierarchy, self.n_features, self.n_classes = hierarchy, n_features, n_classes
-        self.rules, self._fusing = InterventionRules(hierarchy), False
-
-    @contextmanager
-    def fusing(self) -> Iterator[None]:
-        "A block in which what `encode` returns goes to `decide` unread, and is differentiated only once."
-        before, self._fusing = self._fusing, True
-        try:
-            yield
-        finally:
-            self._fusing = before
+        self.rules = InterventionRules(hierarchy)
 
     def to_practise(self, interventions: Tensor, labels: Tensor) -> Tensor:
         "The interventions to train on, given those that RandInt drew from the concept `labels`."

@@ -6,10 +6,7 @@
 __all__ = ['SHARPNESS', 'soft_maximum', 'sides_by_level', 'loop_forward', 'HiCEM', 'as_loop']
 
 # %% ../../nbs/01_hicem.ipynb #7f6457ff
-from functools import cached_property
 from itertools import pairwise
-from numbers import Real
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,8 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ..hierarchy import Hierarchy, Side
 from .base import ConceptModel, Prediction, check_embedding_size, label_predictor, override
-from .regularisers import drop_features, drop_sides, swap_embeddings
-from ..support.runtime import suits_loops
+from .regularisers import check_regularisers, drop_features, drop_sides, swap_embeddings
 
 # %% ../../nbs/01_hicem.ipynb #bb03129c
 SHARPNESS = 200
@@ -155,9 +151,6 @@ class _Join(nn.Module):
 class HiCEM(ConceptModel):
     "A hierarchical concept embedding model."
 
-    fuses = True  # a subclass that reads what `encode` returns while training sets this to False
-    feature_dropout, swap_share, side_dropout = 0.0, 0.0, False
-
     def __init__(
         self,
         hierarchy: Hierarchy,
@@ -171,11 +164,7 @@ class HiCEM(ConceptModel):
         side_dropout: bool = False,  # also train on corrections that set all of a side's children absent
     ) -> None:
         super().__init__(hierarchy, n_features, n_classes)
-        for name, share in dict(feature_dropout=feature_dropout, swap_share=swap_share).items():
-            if not (isinstance(share, Real) and 0 <= share < 1):
-                raise ValueError(f"{name} must be a number from 0 up to, but not including, 1: {share!r}.")
-        if side_dropout not in (True, False):
-            raise ValueError(f"side_dropout must be True or False, not {side_dropout!r}.")
+        check_regularisers(feature_dropout, swap_share, side_dropout)
         self.feature_dropout, self.swap_share, self.side_dropout = feature_dropout, swap_share, side_dropout
         sides = sides_by_level(hierarchy)
         check_embedding_size(embedding_size)
@@ -193,24 +182,19 @@ class HiCEM(ConceptModel):
         return self.training and torch.is_grad_enabled()
 
     def to_practise(self, interventions: Tensor, labels: Tensor) -> Tensor:
-        return (
-            drop_sides(interventions, labels, self.rules.siblings)
-            if self._learning and self.side_dropout
-            else interventions
-        )
+        if self._learning and self.side_dropout:
+            return drop_sides(interventions, labels, self.rules.siblings)
+        return interventions
 
     def encode(self, features: Tensor) -> list[Tensor]:
         if self._learning and self.feature_dropout:
             features = drop_features(features, self.feature_dropout)
-        swaps = self._learning and self.swap_share
-        if self._fusing and self.fuses and not swaps and suits_loops(features):
-            return [self.generators.weight @ features.T]
         top = torch.addmm(self.generators.bias[:, None], self.generators.weight, features.T)
         preliminary = [F.leaky_relu(top, inplace=True).unflatten(0, (-1, self.embedding_size))]
         for link in self._links:
             preliminary.append(link.generate(preliminary[-1]))
         scores = [torch.bmm(self.scorer.weight.expand(len(level), 1, -1), level) for level in preliminary]
-        if swaps:
+        if self._learning and self.swap_share:
             preliminary = swap_embeddings(preliminary, self.swap_share)
         return preliminary + [(score.squeeze(1) + self.scorer.bias).sigmoid() for score in scores]
 
@@ -223,23 +207,7 @@ class HiCEM(ConceptModel):
             probs.insert(0, override(join.probs(side_probs), given))
         return probs
 
-    @cached_property
-    def _parts(self) -> list[Any]:
-        from hicem._kernels.tree_probs import wire
-
-        return wire(self.hierarchy, [side for level in sides_by_level(self.hierarchy) for side in level])
-
-    def _decide_fused(self, top: Tensor, interventions: Tensor | None) -> Prediction:
-        from hicem._kernels.tree import fused_tree
-
-        parameters = [self.scorer.weight, self.scorer.bias, self.generators.bias]
-        parameters += [link.bias for link in self._links] + [link.weight for link in self._links]
-        probs, embeddings = fused_tree(self._parts, top, interventions, SHARPNESS, parameters)
-        return Prediction(self.head(embeddings.flatten(1)), probs, embeddings)
-
     def decide(self, encoded: list[Tensor], interventions: Tensor | None = None) -> Prediction:
-        if len(encoded) == 1:
-            return self._decide_fused(encoded[0], interventions)
         preliminary, scores = encoded[: len(self._joins)], encoded[len(self._joins) :]
         own = self._probs(scores, None)
         used = own if interventions is None else self._probs(scores, self.rules.resolve(interventions).T)
