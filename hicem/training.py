@@ -22,6 +22,7 @@ from .models.base import ConceptModel, Prediction
 from .models.interventions import check_values
 from .support.progress import progress
 from .support.runtime import pick_device, send, without_autocast
+from .support.threads import threads_at_most
 
 # %% ../nbs/api/training.ipynb #19655629
 _BLOCK = 16_384  # rows
@@ -222,6 +223,9 @@ class LeanAdam(torch.optim.Adam):
         self.zero_grad()
 
 # %% ../nbs/api/training.ipynb #7658b40c
+_PRODUCTS_PER_THREAD = 2**27
+
+
 class Learner:
     "A model with its loss and its optimiser."
 
@@ -231,6 +235,8 @@ class Learner:
         self.model, self.rate, self.generator = model, settings.intervention_rate, generator
         self.loss = JointLoss(examples, model.n_classes, settings)
         self.optimiser = LeanAdam(model.parameters(), settings.learning_rate)
+        products = settings.batch_size * sum(weight.numel() for weight in model.parameters())
+        self.threads = max(1, products // _PRODUCTS_PER_THREAD)
         # glibc hands freed memory back to the system, and the next step faults it in again. Once it has
         # seen a block of some size freed, it keeps twice that much.
         torch.empty(2**24, dtype=torch.uint8, device="cpu")
@@ -273,8 +279,9 @@ def train(
     for epoch in progress(range(1, settings.max_epochs + 1), "Training the model", unit="epoch"):
         total = torch.zeros((), device=device)
         order = torch.randperm(len(examples.labels), generator=generator).to(device)
-        for batch, corrections in _batches(model, examples, order, settings.batch_size):
-            total += learner.step(batch, corrections) * len(batch.labels)
+        with threads_at_most(learner.threads):
+            for batch, corrections in _batches(model, examples, order, settings.batch_size):
+                total += learner.step(batch, corrections) * len(batch.labels)
         schedule.step(total.item() / len(order))
         if epoch % settings.validate_every == 0 or epoch == settings.max_epochs:
             losses[epoch] = learner.loss(predict(model, validation.features), *validation[1:]).item()

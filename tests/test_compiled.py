@@ -9,14 +9,11 @@ import pytest
 import torch
 
 import hicem
-from hicem._kernels import compiling as compiled
 from hicem._kernels.compiling import in_threads
 
 
-@pytest.fixture(params=["PyTorch's threads", "Python's threads"])
-def three_threads(request, monkeypatch):
-    if request.param == "Python's threads":
-        monkeypatch.setattr(compiled, "openmp_parallel", lambda: None)
+@pytest.fixture
+def three_threads():
     torch.set_num_threads(3)
 
 
@@ -31,13 +28,17 @@ def test_items_run_side_by_side_and_come_back_in_order(three_threads):
 
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
-def test_an_error_in_any_thread_reaches_the_caller(three_threads, error):
-    def work(item):
-        if item == 4:
-            raise error("item 4")
+@pytest.mark.parametrize("failing", range(3))
+def test_an_error_in_any_thread_reaches_the_caller(three_threads, error, failing):
+    meeting = threading.Barrier(3, timeout=30)
 
-    with pytest.raises(error, match="item 4"):
-        in_threads(work, range(8))
+    def work(item):
+        meeting.wait()
+        if item == failing:
+            raise error(f"item {item}")
+
+    with pytest.raises(error, match=f"item {failing}"):
+        in_threads(work, range(3))
 
 
 def test_work_may_itself_use_threads(three_threads):

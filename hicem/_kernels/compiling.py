@@ -9,7 +9,6 @@ __all__ = ['LANES', 'compiled', 'in_threads', 'decay', 'load', 'store', 'repeate
 # %% ../../nbs/api/kernels/compiling.ipynb #58816426
 import hashlib
 import math
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -26,7 +25,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from ..support.storage import Array
-from ..support.threads import Member, openmp_parallel
 
 # %% ../../nbs/api/kernels/compiling.ipynb #01fe46f7
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -51,33 +49,19 @@ def compiled(function: _Function) -> _Function:
             return cast(_Function, numba.njit(cache=True, **options)(function))
     return cast(_Function, numba.njit(**options)(function))
 
-# %% ../../nbs/api/kernels/compiling.ipynb #9d1af248
+# %% ../../nbs/api/kernels/compiling.ipynb #3ce5dc00
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_pool = cache(ThreadPoolExecutor)  # by size
 
 
 def in_threads(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
     "`work` on each item, on as many threads as PyTorch uses. The results are in the items' order."
-    threads, parallel = torch.get_num_threads(), openmp_parallel()
-    if min(threads, len(items)) <= 1:
+    if min(threads := torch.get_num_threads(), len(items)) <= 1:
         return [work(item) for item in items]
-    if parallel is None or threads > 8 * len(items):  # even an idle member takes a turn with Python's lock
-        with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(work, items))
-    # After the items comes one None for each member, which tells it to stop.
-    waiting, results, errors = deque([*range(len(items)), *[None] * threads]), {}, []
-
-    def member(_: object) -> None:
-        try:
-            while (position := waiting.popleft()) is not None:
-                results[position] = work(items[position])
-        except BaseException as error:  # it cannot cross the C library, so it is raised below
-            errors.append(error)
-
-    parallel(Member(member), None, threads, 0)
-    if errors:
-        raise errors[0]
-    return [results[position] for position in range(len(items))]
+    offered = [_pool(threads - 1).submit(work, item) for item in items]
+    own = {n: work(items[n]) for n in reversed(range(len(items))) if offered[n].cancel()}
+    return [own[n] if n in own else future.result() for n, future in enumerate(offered)]
 
 # %% ../../nbs/api/kernels/compiling.ipynb #c2c903ad
 @compiled
