@@ -6,6 +6,7 @@ Every target first installs the pinned packages that it needs into .venv.
   make publish     merge the run in runs/PROFILE into data/results and figures
   make kitchens    render PseudoKitchens again, and encode the shards that data/ lacks
   make playground  remake the data of the site's playground, from the full profile
+  make quick       run some tests of every package, in under two minutes
   make test        test the notebooks, then run pytest
   make lint        check style, types, and that hicem/ matches the notebooks
   make packaging   install the last commit in a fresh environment, and use it (7 GB)
@@ -48,6 +49,7 @@ INSTALLED := .venv/.installed
 UNFINISHED := .venv/.unfinished
 PIP := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 CPU_BUILDS := https://download.pytorch.org/whl/cpu
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist loadfile
 IS_PYTHON_311 := -c 'import sys; sys.exit(sys.version_info[:2] != (3, 11))' 2>/dev/null
 
 # The kernel warns at every start unless its sockets are encrypted, for which papermill has no option.
@@ -64,7 +66,7 @@ PARAMETERS = -p profile "$$PROFILE" $(call text,datasets,DATASETS) $(call text,s
   $(call text,cub_rule,CUB_RULE) $(call text,scheduler,SCHEDULER) $(call text,extensions,EXTENSIONS) \
   $(call flag,download,DOWNLOAD) $(call flag,allow_partial,ALLOW_PARTIAL)
 
-.PHONY: help install reproduce chapters publish kitchens playground test lint packaging bench site check-site quarto
+.PHONY: help install reproduce chapters publish kitchens playground quick test lint packaging bench site check-site quarto
 .NOTPARALLEL:
 
 help:
@@ -128,9 +130,12 @@ playground: $(INSTALLED)
 	@$(BIN)/python -m hicem.paper.run.playground --data-dir="$$DATA_DIR" --download="$${DOWNLOAD:-no}"
 
 # Each runs a process for each core.
+quick: $(INSTALLED)
+	$(PYTEST) --quick
+
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/nbdev_test
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses logical --maxprocesses 8 --dist loadfile
+	$(PYTEST)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import inspect
 import os
 import shutil
 from pathlib import Path
@@ -7,6 +8,61 @@ import pytest
 import torch
 
 from hicem.hierarchy import Concept, Hierarchy
+
+# What `pytest --quick` runs for each package: a whole file test_NAME.py, or those of its tests that begin so.
+QUICK = {
+    "support": ["archives", "downloads", "storage", "threads"],
+    "hierarchy": ["hierarchy"],
+    "metrics": ["metrics"],
+    "_kernels": ["int16", "compiled::test_items"],
+    "backbones": ["backbones"],
+    "datasets": ["datasets"],
+    "kitchens": ["kitchens_scenes::test_ingredients", "kitchens_scenes::test_surfaces"],
+    "models": ["hicem", "interventions", "baselines::test_pcbms", "baselines::test_label_free_is"],
+    "splitting": ["candidates", "sae::test_a_"],
+    "training": ["training"],
+    "evaluation": ["obedient"],
+    "explain": ["explain"],
+    "naming": ["baselines::test_the_probe"],
+    "estimator": ["estimator", "estimator_edits"],
+    "inputs": ["inputs"],
+    "project": ["estimator_saving"],
+    "paper": ["contents::test_it_lists"],
+    "paper.run": ["experiments::test_a"],
+    "paper.show": ["contents::test_every", "contents::test_the"],
+    "study": ["study", "chi_square"],
+    "workbench": ["workbench::test_a_"],
+    "cli": ["commands"],
+    "website": ["markup"],
+    "hicem": ["project", "released"],
+}
+QUICK_STARTS = tuple(
+    "test_{0}.py::{2}".format(*entry.partition("::")) for entries in QUICK.values() for entry in entries
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="some tests of each package, for use while working")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("quick") and collection_path.match("test_*.py"):
+        return not any(start.startswith(collection_path.name) for start in QUICK_STARTS) or None
+
+
+def is_quick(item):
+    "Whether `QUICK` names the test, and it needs no process, browser or real data."
+    return (
+        f"{item.path.name}::{item.name}".startswith(QUICK_STARTS)
+        and not {"browser", "real_data"} & set(item.fixturenames)
+        and "subprocess." not in inspect.getsource(item.function)
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
 
 
 def pytest_configure():
@@ -43,8 +99,9 @@ def real_data():
     return find
 
 
-@pytest.fixture(params=range(24), ids="seed{}".format)
+@pytest.fixture(params=range(2, 8), ids="seed{}".format)
 def seed(request):
+    "These give `synthetic_hierarchy` every depth, and the two greatest twice."
     return request.param
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import nbformat
 import pytest
 from check_exports import export_faults, read_modules
+from conftest import QUICK
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTEBOOKS = [path for path in sorted(ROOT.glob("nbs/**/*.ipynb")) if ".ipynb_checkpoints" not in path.parts]
@@ -23,13 +24,16 @@ MODULES = {
     if path.name != "_modidx.py"
 }
 
-# From the bottom up. A module may import from its own layer and from those below.
+# From the bottom up. A package may import from those below, and from its own layer if that makes no cycle.
 LAYERS = [
     {"support"},
     {"hierarchy", "metrics", "_kernels"},
     {"backbones", "datasets", "kitchens", "models", "splitting"},
     {"evaluation", "explain", "naming", "training"},
-    {"estimator", "inputs", "paper", "paper.run", "project"},
+    {"estimator", "paper"},
+    {"inputs", "paper.run"},
+    {"project"},
+    {"hicem"},  # the names at the top, which it imports when they are asked for
     {"paper.show", "study", "workbench"},
     {"cli", "website"},
 ]
@@ -52,21 +56,57 @@ def imported_modules(module):
     return {name if name in MODULES else name.rpartition(".")[0] for _, name in names} & MODULES.keys()
 
 
-def layer(module):
-    if module == "hicem":
-        return LAYER_OF["estimator"]
-    parts = module.split(".")[1:3]
-    part = ".".join(parts) if ".".join(parts) in LAYER_OF else parts[0]
-    assert part in LAYER_OF, f"Give hicem.{part} a place in LAYERS."
-    return LAYER_OF[part]
+def package_of(module):
+    "The entry of `LAYERS` that holds `module`."
+    parts = module.split(".")[1:3] or ["hicem"]
+    package = ".".join(parts) if ".".join(parts) in LAYER_OF else parts[0]
+    assert package in LAYER_OF, f"Give hicem.{package} a place in LAYERS."
+    return package
 
 
-def test_imports_run_downward_without_cycles():
-    graph = {module: imported_modules(module) for module in MODULES}
-    assert "hicem.hierarchy" in graph["hicem.models.hicem"]
-    heights = {module: layer(module) for module in MODULES}
-    assert [(user, used) for user in graph for used in graph[user] if heights[used] > heights[user]] == []
-    TopologicalSorter(graph).prepare()
+@pytest.fixture(scope="module")
+def imports():
+    "Each module with each that it imports, inside functions too."
+    pairs = {(user, used) for user in MODULES for used in imported_modules(user)}
+    assert ("hicem.models.hicem", "hicem.hierarchy") in pairs
+    return pairs
+
+
+def test_imports_run_downward(imports):
+    height = {module: LAYER_OF[package_of(module)] for module in MODULES}
+    assert {(user, used) for user, used in imports if height[used] > height[user]} == set()
+
+
+@pytest.mark.parametrize("unit", [str, package_of], ids=["modules", "packages"])
+def test_no_two_import_each_other_even_through_a_third(imports, unit):
+    graph = TopologicalSorter()
+    for user, used in imports:
+        if unit(user) != unit(used):
+            graph.add(unit(user), unit(used))
+    graph.prepare()  # its error names the cycle
+
+
+@pytest.mark.xfail(reason="some commands still read the workbench's history", strict=True)
+def test_the_three_doors_share_nothing_but_that_a_command_opens_each(imports):
+    doors = {"cli", "study", "workbench"}
+    crossings = {(user, package_of(used)) for user, used in imports if package_of(user) in doors}
+    crossings = {(user, door) for user, door in crossings if door in doors - {package_of(user)}}
+    assert crossings == {("hicem.cli.study", "study"), ("hicem.cli.workbench", "workbench")}
+
+
+def test_importing_the_package_loads_nothing_more_and_adds_no_finder():
+    probe = (
+        "import sys; finders = list(sys.meta_path); import hicem\n"
+        "print(sys.meta_path == finders, *(n for n in sys.modules if n.startswith(('hicem', 'torch'))))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True).split() == ["True", "hicem"]
+
+
+@pytest.mark.parametrize("package", LAYER_OF)
+def test_the_quick_tier_has_a_test_of_each_package(package):
+    entries = [entry.partition("::") for entry in QUICK[package]]
+    files = [(path, start) for name, _, start in entries for path in ROOT.glob(f"tests/test_{name}.py")]
+    assert any(f"\ndef {start or 'test'}" in path.read_text("utf-8") for path, start in files)
 
 
 def test_the_pages_read_records_and_run_nothing():
@@ -84,7 +124,7 @@ def state():
     return {
         "environment": dict(os.environ),
         "folder": os.getcwd(),
-        "path": list(sys.path),
+        "path": (list(sys.path), list(sys.meta_path)),
         "threads": (threading.active_count(), torch.get_num_threads()),
         "logging": (logging.root.level, list(logging.root.handlers)),
         "warnings": list(warnings.filters),
