@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Examples', 'TrainingSettings', 'JointLoss', 'keep_at_random', 'random_interventions', 'predict_parts', 'predict',
-           'predict_probs', 'LeanAdam', 'Learner', 'History', 'train']
+           'predict_probs', 'Learner', 'History', 'train']
 
 # %% ../nbs/api/training.ipynb #34497417
 import math
@@ -16,7 +16,6 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.optim.optimizer import ParamsT
 
 from .models.base import ConceptModel, Prediction
 from .models.interventions import check_values
@@ -26,7 +25,7 @@ from .support.threads import threads_at_most
 
 # %% ../nbs/api/training.ipynb #19655629
 _BLOCK = 16_384  # rows
-_WORTH_COMPILING = 1000  # rows; on fewer, compiled loops save less time than they take to compile
+_WORTH_COMPILING = 0  # unused; tests/test_stage_versions.py still patches it
 
 
 class Examples(NamedTuple):
@@ -207,21 +206,6 @@ def _batches(
         for rows, labels, truth, corrections in zip(*(p.split(batch_size) for p in parts), strict=True):
             yield Examples(examples.features.index_select(0, rows), labels, truth), corrections
 
-# %% ../nbs/api/training.ipynb #e9e353c5
-class LeanAdam(torch.optim.Adam):
-    "Adam with PyTorch's default constants, fused except on MPS."
-
-    def __init__(self, weights: ParamsT, learning_rate: float) -> None:
-        super().__init__(weights, learning_rate)
-        for group in self.param_groups:
-            group["fused"] = not any(weight.is_mps for weight in group["params"])
-        self.zero_grad()
-
-    def update(self) -> None:
-        "Apply the weights' gradients, and clear them."
-        self.step()
-        self.zero_grad()
-
 # %% ../nbs/api/training.ipynb #7658b40c
 _PRODUCTS_PER_THREAD = 2**27
 
@@ -234,8 +218,10 @@ class Learner:
     ) -> None:
         self.model, self.rate, self.generator = model, settings.intervention_rate, generator
         self.loss = JointLoss(examples, model.n_classes, settings)
-        self.optimiser = LeanAdam(model.parameters(), settings.learning_rate)
-        products = settings.batch_size * sum(weight.numel() for weight in model.parameters())
+        weights = list(model.parameters())
+        self.optimiser = torch.optim.Adam(weights, settings.learning_rate, fused=not weights[0].is_mps)
+        self.optimiser.zero_grad()
+        products = settings.batch_size * sum(weight.numel() for weight in weights)
         self.threads = max(1, products // _PRODUCTS_PER_THREAD)
         # glibc hands freed memory back to the system, and the next step faults it in again. Once it has
         # seen a block of some size freed, it keeps twice that much.
@@ -247,7 +233,8 @@ class Learner:
         prediction = self.model.decide(self.model.encode(batch.features), interventions)
         loss = self.loss._total(prediction, batch.labels, batch.concepts)
         loss.backward()
-        self.optimiser.update()
+        self.optimiser.step()
+        self.optimiser.zero_grad()
         return loss.detach()
 
 # %% ../nbs/api/training.ipynb #e050a9ad

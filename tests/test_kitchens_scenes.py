@@ -124,12 +124,10 @@ def test_a_scene_depends_on_seed_split_and_index_alone(scenes):
     assert scenes[17] not in [sample(4, "train", 17), sample(3, "test", 17), scenes[18]]
 
 
-def test_the_worktop_look_draws_the_first_releases_scenes():
+def test_a_stored_worktop_folder_is_continued_with_the_same_scenes():
     drawn = [asdict(sample_scene(7, split, n, look="worktop")) for split in SPLITS for n in range(30)]
-    released = [{key: scene[key] for key in scene.keys() - {"look", "style"}} for scene in drawn]
-    assert (
-        fingerprint(released) == "de5b63c7696169a325d0decb"
-    )  # of the same scenes, drawn before there were looks
+    stored = [{key: scene[key] for key in scene.keys() - {"look", "style"}} for scene in drawn]
+    assert fingerprint(stored) == "de5b63c7696169a325d0decb"
 
 
 @pytest.mark.parametrize(("split", "name"), [("train", "train"), ("val", "validation"), ("test", "test")])

@@ -1,5 +1,3 @@
-from copy import deepcopy
-
 import pytest
 import torch
 from torch.testing import assert_close
@@ -9,7 +7,7 @@ from hicem.hierarchy import Concept, Hierarchy
 from hicem.models.flat import CBM, CEM
 from hicem.models.hicem import HiCEM
 from hicem.support.runtime import seeded
-from hicem.training import Examples, JointLoss, LeanAdam, TrainingSettings, predict, train
+from hicem.training import Examples, JointLoss, TrainingSettings, predict, train
 
 MEALS = Hierarchy([Concept("fruit", ["apple", "pear"], ["bread"])])
 every_model = pytest.mark.parametrize("kind", [CBM, CEM, HiCEM])
@@ -170,55 +168,3 @@ def test_the_weights_do_not_depend_on_the_size_of_the_blocks(kind, block, monkey
     examples.features[64] = torch.nan
     with pytest.raises(ValueError, match="Row 64 of the training data"):
         fit(kind, examples)
-
-
-def synthetic_groups():
-    "Two groups of weights with rates of their own. The last weight never gets a gradient."
-    first, second, unused = (torch.linspace(-1, n, 9).requires_grad_() for n in (1, 2, 3))
-    return [{"params": [first]}, {"params": [second, unused], "lr": 0.01}]
-
-
-def weights_of(optimiser):
-    return [weight for group in optimiser.param_groups for weight in group["params"]]
-
-
-def backward(optimiser):
-    first, second, _ = weights_of(optimiser)
-    loss = (first * second).sin().sum()
-    loss.backward()
-    return loss
-
-
-@pytest.mark.parametrize("through", ["update", "step", "closure"])
-def test_the_optimiser_is_adam_under_a_schedule(through):
-    ours, theirs = LeanAdam(synthetic_groups(), 0.1), torch.optim.Adam(synthetic_groups(), 0.1)
-    schedules = [torch.optim.lr_scheduler.StepLR(optimiser, 2) for optimiser in (ours, theirs)]
-    for _ in range(5):
-        theirs.zero_grad()
-        expected = theirs.step(lambda: backward(theirs))
-        if through == "closure":
-            assert_close(ours.step(lambda: backward(ours)), expected)
-        else:
-            backward(ours)
-            getattr(ours, through)()
-        if through != "update":
-            ours.zero_grad()
-        for schedule in schedules:
-            schedule.step()
-    assert_close(weights_of(ours), weights_of(theirs))
-    assert_close(ours.state_dict()["state"], theirs.state_dict()["state"])
-
-
-def test_the_optimiser_resumes_from_its_state_dict_to_the_same_bits():
-    def advance(optimiser):
-        for _ in range(3):
-            backward(optimiser)
-            optimiser.update()
-
-    unbroken = LeanAdam(synthetic_groups(), 0.1)
-    advance(unbroken)
-    resumed = LeanAdam([{"params": deepcopy(group["params"])} for group in unbroken.param_groups], 5.0)
-    resumed.load_state_dict(deepcopy(unbroken.state_dict()))
-    advance(unbroken)
-    advance(resumed)
-    assert all(map(torch.equal, weights_of(unbroken), weights_of(resumed)))

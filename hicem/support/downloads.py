@@ -32,8 +32,7 @@ def cache_root() -> Path:
 
 def data_folder(folder: str | Path | None = None) -> Path:
     "Where datasets are kept."
-    in_use = "~/.cache/hicem" if os.path.isdir(os.path.expanduser("~/.cache/hicem")) else None
-    return Path(folder or os.environ.get("HICEM_DATA") or in_use or cache_root()).expanduser()
+    return Path(folder or os.environ.get("HICEM_DATA") or cache_root()).expanduser()
 
 # %% ../../nbs/api/support/downloads.ipynb #f87f06b6
 _BLOCK = 2**20

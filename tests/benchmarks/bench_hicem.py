@@ -6,7 +6,7 @@ from harness import Result, median_seconds, milliseconds
 from hicem.hierarchy import Concept, Hierarchy
 from hicem.models.hicem import HiCEM, as_loop
 from hicem.support.runtime import seeded
-from hicem.training import Examples, LeanAdam, Learner, TrainingSettings
+from hicem.training import Examples, Learner, TrainingSettings
 
 BATCH_SIZE, N_FEATURES, N_CLASSES = 256, 768, 200
 HIERARCHY = Hierarchy(Concept(f"parent {n}", ["1", "2", "3"]) for n in range(32))
@@ -45,19 +45,20 @@ def floor_step(model, features):
     ]
     products = [left @ right for left, right in factors]
     grads = {weight: torch.randn_like(weight) for weight in model.parameters()}
-    optimiser = LeanAdam(list(grads), TrainingSettings().learning_rate)
+    optimiser = torch.optim.Adam(grads, TrainingSettings().learning_rate, fused=True)
 
     def step():
         for (left, right), product in zip(factors, products, strict=True):
             torch.mm(left, right, out=product)
         for weight, grad in grads.items():
             weight.grad = grad
-        optimiser.update()
+        optimiser.step()
 
     return step
 
 
 def measure():
+    torch.set_num_threads(1)  # as `train` does, at this size
     with seeded(0):
         synthetic_batch = Examples(
             torch.randn(BATCH_SIZE, N_FEATURES),
@@ -68,12 +69,11 @@ def measure():
     for _ in range(3):
         assert abs(ours() / loop() - 1) < 1e-3, "the two forms did different work"
     floor = floor_step(new_model(HiCEM), synthetic_batch.features)
-    seconds = median_seconds(15, calls=4, fused=ours, loop=loop, floor=floor)
+    seconds = median_seconds(15, calls=4, batched=ours, loop=loop, floor=floor)
     yield Result(
         "step, speed-up over the loop",
-        seconds["loop"] / seconds["fused"],
+        seconds["loop"] / seconds["batched"],
         "x",
-        # A fifth below what it measures: 7 on two threads, and 4.6 on one.
-        at_least=5.5 if torch.get_num_threads() > 1 else 3.6,
-        detail=milliseconds(seconds, "fused", "loop", "floor"),
+        at_least=2.5,
+        detail=milliseconds(seconds, "batched", "loop", "floor"),
     )

@@ -3,10 +3,10 @@
 from copy import deepcopy
 
 import torch
-from harness import Result, median_seconds, milliseconds, peak_megabytes, resident_megabytes
+from harness import Result, kernel_result, median_seconds, milliseconds, peak_megabytes, resident_megabytes
 
 from hicem.splitting.sae import Dictionary, dense_backward, finish_step, sae_optimiser, standardise_rows
-from hicem.splitting.sae_steps import COMPILED, Objective, tuned_backward
+from hicem.splitting.sae_steps import COMPILED, TILED, Objective, tuned_backward
 
 ROWS, WIDTH, DICT_SIZE, OBJECTIVE = 5000, 16, 12288, Objective()
 SETTLING_STEPS = 30  # features die after 5, so by now the auxiliary loss is at work
@@ -23,8 +23,8 @@ class Training:
         self.x, self.dictionary = x, Dictionary(WIDTH, DICT_SIZE, generator)
         self.optimiser, self.cutoff, self.losses = sae_optimiser(self.dictionary), 0.0, []
 
-    def tuned_step(self):
-        loss, self.cutoff = tuned_backward(self.dictionary, self.x, OBJECTIVE, COMPILED, self.cutoff)
+    def tuned_step(self, passes=COMPILED):
+        loss, self.cutoff = tuned_backward(self.dictionary, self.x, OBJECTIVE, passes, self.cutoff)
         self.losses.append(loss)
         finish_step(self.dictionary, self.optimiser)
 
@@ -40,19 +40,22 @@ def measure():
         tuned.tuned_step()
     memory = peak_megabytes() - imports  # read before the dense form raises the peak
 
-    dense, encoder = deepcopy(tuned), tuned.dictionary.encoder.detach()
+    dense, tiled, encoder = deepcopy(tuned), deepcopy(tuned), tuned.dictionary.encoder.detach()
     product = torch.empty(ROWS, DICT_SIZE)  # reused, or page faults would make the floor easy to approach
     seconds = median_seconds(
         5,
         tuned=tuned.tuned_step,
+        tiled=lambda: tiled.tuned_step(TILED),
         dense=dense.dense_step,
         product=lambda: torch.mm(tuned.x, encoder, out=product),
     )
     dead = int((tuned.dictionary.idle >= OBJECTIVE.dead_after).sum())
     assert dead > OBJECTIVE.aux_k, "the auxiliary loss had no features to choose among"
     # Only the first shared step must agree: rounding soon changes which features are dead.
-    assert abs(tuned.losses[SETTLING_STEPS] / dense.losses[SETTLING_STEPS] - 1) < 1e-3, "the forms disagree"
+    losses = [form.losses[SETTLING_STEPS] for form in (tuned, tiled, dense)]
+    assert max(losses) / min(losses) < 1.001, "the forms disagree"
 
+    yield kernel_result("step", seconds["tuned"], seconds["tiled"])
     yield Result(
         "step, speed-up over the dense form",
         seconds["dense"] / seconds["tuned"],

@@ -10,12 +10,12 @@ from time import perf_counter
 
 import numpy as np
 import torch
-from harness import Result, median_seconds, milliseconds
+from harness import Result, kernel_result, median_seconds, milliseconds
 from sklearn.metrics import silhouette_score
 
 from hicem.splitting.silhouette import silhouettes
 from hicem.splitting.turtle import Turtle, best_count, draw_batches, fit_plain
-from hicem.splitting.turtle_steps import fit_tuned, soft_labels, stack_views
+from hicem.splitting.turtle_steps import BatchedSteps, fit_tuned, soft_labels, stack_views
 from hicem.support.runtime import seeded
 
 ROWS, WIDTH, COUNTS, ITERATIONS = 5000, 16, range(2, 51), 3
@@ -29,10 +29,10 @@ def plain_sweep(starts, views):
         return [model(views).mean(0) for model in models]
 
 
-def tuned_sweep(starts, views):
+def tuned_sweep(starts, views, form=None):
     x, labels = stack_views(views), []
     for first in range(0, len(starts), 12):  # in the groups that `sweep` uses
-        runs = fit_tuned(starts[first : first + 12], x, draw_batches(ROWS, ITERATIONS, seed=0))
+        runs = fit_tuned(starts[first : first + 12], x, draw_batches(ROWS, ITERATIONS, seed=0), form)
         labels += soft_labels(runs, x)
     return labels
 
@@ -46,10 +46,13 @@ def measure():
     seconds = median_seconds(
         3,
         tuned=lambda: found.update(tuned=tuned_sweep(starts, synthetic_views)),
+        batched=lambda: found.update(batched=tuned_sweep(starts, synthetic_views, BatchedSteps)),
         plain=lambda: found.update(plain=plain_sweep(starts, synthetic_views)),
     )
-    gaps = torch.cat(found["tuned"], dim=1) - torch.cat(found["plain"], dim=1)
-    assert gaps.abs().mean() < 1e-6, "the two forms did different work"
+    for form in ("tuned", "batched"):
+        gaps = torch.cat(found[form], dim=1) - torch.cat(found["plain"], dim=1)
+        assert gaps.abs().mean() < 1e-6, f"the {form} form did different work"
+    yield kernel_result("every count", seconds["tuned"], seconds["batched"])
     yield Result(
         "every count, speed-up over the plain form",
         seconds["plain"] / seconds["tuned"],

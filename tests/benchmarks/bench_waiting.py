@@ -1,17 +1,16 @@
-"What a person waits for besides the work: starting a command, compiling, and other processes."
+"What a person waits for besides the work: starting a command, and other processes."
 
 import subprocess
 import sys
-from tempfile import TemporaryDirectory
 
 from harness import Result, median_seconds, python
 
 COMMAND = "from hicem.cli.main import main; main()"
 FIT = """
-import sys, time, numpy as np
+import time, numpy as np
 from hicem import HiCEMClassifier
 rng = np.random.default_rng(0)
-kinds = rng.integers(20, size=int(sys.argv[1]))
+kinds = rng.integers(20, size=2500)
 synthetic = 0.2 * (rng.normal(size=(5, 768))[kinds // 4] + rng.normal(size=(20, 768))[kinds])
 synthetic += rng.normal(size=synthetic.shape)
 start = time.perf_counter()
@@ -20,8 +19,8 @@ print(time.perf_counter() - start)
 """
 
 
-def fit_seconds(rows, **variables):
-    return float(python("-c", FIT, rows, **variables)[1])
+def fit_seconds():
+    return float(python("-c", FIT)[1])
 
 
 def ratio(what, measured, reference, at_most):
@@ -40,14 +39,10 @@ def measure():
     yield ratio("hicem --help, against importing torch", seconds["help"], seconds["torch"], 0.2)
     yield ratio("a usage error, against importing torch", seconds["slip"], seconds["torch"], 0.2)
 
-    with TemporaryDirectory() as empty:
-        first, second = (fit_seconds(200, NUMBA_CACHE_DIR=empty, XDG_CACHE_HOME=empty) for _ in range(2))
-    yield ratio("a first fit on 200 rows, against a second", first, second, 1.3)
-
-    alone = min(fit_seconds(2500) for _ in range(2))  # the first may compile
+    alone = fit_seconds()
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:
-            shared = fit_seconds(2500)
+            shared = fit_seconds()
         finally:
             busy.kill()
     yield ratio("a fit on 2,500 rows beside a busy process, against alone", shared, alone, 2.2)

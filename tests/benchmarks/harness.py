@@ -58,6 +58,12 @@ def milliseconds(seconds: dict[str, float], *names: str) -> str:
     return ", ".join(f"{name} {1000 * seconds[name]:.1f} ms" for name in names)
 
 
+def kernel_result(what: str, compiled: float, batched: float) -> Result:
+    "A kernel earns its place by saving a quarter of the time that the batched PyTorch form takes."
+    detail = f"compiled {1000 * compiled:.1f} ms, PyTorch {1000 * batched:.1f} ms"
+    return Result(f"{what}, time over PyTorch's form", compiled / batched, "x", at_most=0.75, detail=detail)
+
+
 def resident_megabytes() -> float:
     return psutil.Process().memory_info().rss / 1e6
 
