@@ -148,12 +148,16 @@ def test_weights_are_digested_once_until_they_change(saved, monkeypatch):
     assert make().identity != first
 
 
-def test_a_hub_blob_is_not_read_for_its_digest(saved, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_hub_blob_is_not_read_for_its_digest(saved, tmp_path, monkeypatch, is_shared):
     make, path, _ = saved
     first, blob = make().identity, tmp_path / "blobs" / file_digest(path)
     blob.parent.mkdir()
     path.rename(blob)
     path.symlink_to(blob)
+    if is_shared:  # the store that repositories share names its files by another kind of hash
+        (shared := tmp_path / "hub/blobs/ab" / ("ab" * 32)).parent.mkdir(parents=True)
+        blob.symlink_to(blob.rename(shared))
     monkeypatch.delattr(checkpoints, "file_digest")
     assert make().identity == first
 

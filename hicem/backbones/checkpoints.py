@@ -28,9 +28,11 @@ def _remembered_digest(path: Path, *signs_of_change: int) -> str:
 
 
 def _digest(path: Path) -> str:
-    target = path.resolve()
-    if target.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", target.name):
-        return target.name
+    blob = target = path.resolve()
+    if target.parent.parent.name == "blobs" and path.is_symlink():
+        blob = path.readlink()
+    if blob.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", blob.name):
+        return blob.name
     stat = target.stat()
     return _remembered_digest(target, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
