@@ -6,9 +6,11 @@
 __all__ = ['contrast_scores', 'distinctive_words', 'best_names']
 
 # %% ../../nbs/api/naming/groups.ipynb #7d12cbdc
+import unicodedata
 from collections.abc import Collection, Sequence
 
 import numpy as np
+import regex
 from scipy.optimize import linear_sum_assignment
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer
 from sklearn.preprocessing import normalize
@@ -21,21 +23,37 @@ def contrast_scores(means: Array, words: Array) -> Array:
     others = (means.sum(0) - means) / max(1, len(means) - 1)
     return np.asarray(normalize(means - others / 4) @ words.T)
 
-# %% ../../nbs/api/naming/groups.ipynb #826a3abe
+# %% ../../nbs/api/naming/groups.ipynb #442aa362
 _TELLING = {"on", "off", "up", "down", "no", "not", "again", "next", "more", "less", "when", "where", "who"}
+_WORD = regex.compile(r"\w+(?:(?:['\u2019-]|(?<=\d)[.,](?=\d))\w+)*")
 
 
+def _words(text: str) -> dict[str, str]:
+    "The words that may be names, each in a standard spelling and as it was written."
+    found = {}
+    for written in _WORD.findall(text.lower()):
+        word = unicodedata.normalize("NFC", written).replace("\u2019", "'")
+        stem = regex.sub("'(s|m|d|re|ve|ll)$", "", word)
+        if (
+            len(stem) > 1
+            and any(map(str.isalnum, stem))
+            and (stem in _TELLING or stem not in ENGLISH_STOP_WORDS)
+        ):
+            found[word] = written
+    return found
+
+# %% ../../nbs/api/naming/groups.ipynb #826a3abe
 def distinctive_words(texts: Sequence[str], labels: Array) -> tuple[list[str], Array]:
     "The words in `texts`, and their (groups, words) scores for the (texts, groups) boolean `labels`."
-    counter = CountVectorizer(binary=True, stop_words=sorted(ENGLISH_STOP_WORDS - _TELLING))
-    if not any(map(counter.build_analyzer(), texts)):
+    found, counter = [*map(_words, texts)], CountVectorizer(analyzer=list)
+    if not (spellings := {word: written for own in found[::-1] for word, written in own.items()}):
         return [], np.zeros((labels.shape[1], 0))
-    counts = counter.fit_transform(texts)
+    counts = counter.fit_transform(found)
     inside, sizes = labels.T.astype(float) @ counts, labels.sum(0)[:, None]
     here = inside / sizes.clip(min=1)
     there = (np.asarray(counts.sum(0)) - inside + 1) / (len(texts) - sizes + 2)
     scores = np.where(inside > 0, here * np.log(here.clip(min=1e-9) / there), -np.inf)
-    return counter.get_feature_names_out().tolist(), scores
+    return [spellings[word] for word in counter.get_feature_names_out()], scores
 
 # %% ../../nbs/api/naming/groups.ipynb #ba165d18
 def best_names(words: Sequence[str], scores: Array, taken: Collection[str] = ()) -> list[list[str]]:
