@@ -141,13 +141,11 @@ def test_a_cache_that_cannot_be_written_is_reported_once(tmp_path):
     )
 
 
-def test_there_is_one_root_unless_another_folder_is_named_or_in_use(tmp_path, monkeypatch):
+def test_there_is_one_root_unless_another_folder_is_named(tmp_path, monkeypatch):
     monkeypatch.delenv("HICEM_DATA", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "named"))
     assert data_folder() == cache_root() == tmp_path / "named" / "hicem"
-    (tmp_path / ".cache" / "hicem").mkdir(parents=True)
-    assert data_folder() == tmp_path / ".cache" / "hicem"
     monkeypatch.setenv("HICEM_DATA", "corpora")
     assert (data_folder().name, data_folder("given").name) == ("corpora", "given")
 

@@ -71,10 +71,8 @@ def test_without_levels_a_picture_reads_as_it_did_and_an_infinity_spoils_nothing
 
 def test_the_encoder_keeps_the_scale_that_it_measured_and_caches_by_it(tmp_path):
     paths = saved(tmp_path, [(RAMP * white).astype(np.uint16) for white in (4095, 1000)])
-    plain = ImageEncoder("pixels", cache=tmp_path / "cache")
+    plain = ImageEncoder("pixels", cache=tmp_path / "cache", levels=(0, 65535))
     dark, measuring = plain.transform(paths), clone(plain).set_params(levels="auto")
-    with pytest.raises(ValueError, match="Call fit"):
-        measuring.transform(paths)
     features = measuring.fit_transform(paths)
     assert features.mean() > dark.mean() + 1 and np.array_equal(measuring.transform(paths[1:]), features[1:])
     with pytest.raises(ValueError, match="rising pair"):
@@ -164,13 +162,12 @@ def test_a_model_sees_new_deep_pictures_on_its_own_scale(tmp_path):
         load(tmp_path / "model", backbone=ImageEncoder("pixels").fit().backbone_)
 
 
-@pytest.mark.parametrize(("options", "right"), [((), 16), (("--crop",), 8)])
-def test_a_subject_off_centre_is_seen(tmp_path, options, right):
+def test_a_subject_off_centre_is_seen(tmp_path):
     is_lit, arrays = np.arange(80) % 2 == 0, np.full((80, 60, 12), 100, np.uint8)
     arrays[is_lit, -10:] = 250
-    _, source = fit(tmp_path, saved(tmp_path, arrays, "png"), is_lit, *options)
+    _, source = fit(tmp_path, saved(tmp_path, arrays, "png"), is_lit)
     table = pd.read_csv(io.StringIO(hicem("predict", tmp_path / "model", tmp_path / "t.csv").stdout))
-    assert source["held_back"]["model"] == right and (table["prediction"] == is_lit).sum() == 5 * right
+    assert source["held_back"]["model"] == 16 and (table["prediction"] == is_lit).all()
 
 
 def test_a_backbone_that_trims_its_rim_sees_the_very_edge_and_stored_models_keep_their_view(
@@ -190,12 +187,15 @@ def test_a_backbone_that_trims_its_rim_sees_the_very_edge_and_stored_models_keep
         assert restore_backbone(record).preprocessing == trimming.preprocessing
 
 
-def test_a_model_of_square_pictures_says_that_it_crops_oblong_ones(tmp_path):
+def test_a_model_of_square_pictures_sees_the_ends_of_oblong_ones(tmp_path):
     paths = saved(tmp_path, [np.full((4, 4), 9 * row, np.uint8) for row in range(20)], "png")
-    fit(tmp_path, paths, np.arange(20) < 10, "--max-epochs", 1)
-    Image.new("L", (12, 4)).save(tmp_path / "wide.png")
-    said = [hicem("predict", tmp_path / "model", path).stderr for path in (paths[0], tmp_path / "wide.png")]
-    assert ["oblong" in text for text in said] == [False, True]
+    fit(tmp_path, paths, np.arange(20) < 10)
+    wide = np.zeros((2, 4, 40), np.uint8)
+    wide[0, :, :12] = 255
+    (tmp_path / "wide").mkdir()
+    saved(tmp_path / "wide", wide, "png")
+    table = pd.read_csv(io.StringIO(hicem("predict", tmp_path / "model", tmp_path / "wide").stdout))
+    assert table["p(lit)"].nunique() == 2
 
 
 def test_groups_that_are_unequal_or_too_few_are_reported_as_such(tmp_path):

@@ -6,6 +6,7 @@
 __all__ = ['ImageEncoder']
 
 # %% ../../nbs/api/backbones/encoder.ipynb #64ce4c27
+from collections.abc import Sequence
 from functools import partial
 from math import inf
 from numbers import Real
@@ -13,18 +14,20 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from .base import Backbone
+from .blind_spots import check_told_apart
 from .features import cached_features, features_by_image
 from .registry import BACKBONES, named_backbone
 from ..datasets.base import Images
-from ..datasets.pictures import as_images, listed_pictures
+from ..datasets.pictures import as_images, listed_pictures, path_or_image
 from ..support.downloads import cache_root
-from ..support.image_files import levels_of
+from ..support.image_files import content_of, levels_of
 from ..support.image_levels import Levels
 from ..support.runtime import pick_device
-from ..support.storage import Array
+from ..support.storage import Array, file_digest
 from ..support.threads import sharing_the_machine
 
 # %% ../../nbs/api/backbones/encoder.ipynb #e3477990
@@ -35,6 +38,38 @@ def _checked(levels: Any) -> Levels | None:
         case (Real() as black, Real() as white) if -inf < float(black) < float(white) < inf:
             return float(black), float(white)
     raise ValueError(f"levels must be None, 'auto' or a rising pair such as (0, 4095), not {levels!r}.")
+
+
+def _name(pictures: Sequence[Any], row: int) -> str:
+    return str(pictures[row]) if isinstance(pictures[row], str | PathLike) else f"picture {row}"
+
+
+def _full_range(pictures: Sequence[Any]) -> Levels:
+    for row, picture in enumerate(pictures):
+        if (own := levels_of([picture])) not in (None, (0, 65535)):
+            raise ValueError(
+                f"Which value is white in {_name(pictures, row)}? It is a deep image, alone it suggests the "
+                f"levels {own}, and this encoder or model has none. Fit the encoder on such pictures or give "
+                "it levels=(black, white), and save the model with backbone=encoder.backbone_. "
+                "Or convert the picture to 8 bits."
+            )
+    return 0, 65535
+
+# %% ../../nbs/api/backbones/encoder.ipynb #bbba2daf
+def _check_told_apart(pictures: Sequence[Any], features: Array, *, fitting: bool) -> None:
+    known: dict[object, str] = {}
+
+    def content(row: int) -> str:
+        item = path_or_image(pictures[row], row)
+        key = file_digest(Path(item)) if isinstance(item, str | PathLike) else row
+        return known.get(key) or known.setdefault(key, content_of(item))
+
+    remedy = (
+        "They may differ only in a part that is cropped or transparent, beyond the levels, in a later "
+        "frame, or in detail too fine for the backbone. Change that setting, or save them so that it shows."
+    )
+    name = partial(_name, pictures)
+    check_told_apart(features, content, name, kind="pictures", remedy=remedy, fitting=fitting)
 
 # %% ../../nbs/api/backbones/encoder.ipynb #f456af44
 class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -50,39 +85,59 @@ class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         models: str | PathLike[str] | None = None,  # local weights, as models/OWNER/MODEL/
         cache: str | PathLike[str] | bool = True,  # a folder; True for the user's cache, False for none
         device: str = "auto",
-        whole: bool = False,  # squash oblong pictures, and do not crop them to a square
-        levels: Levels
-        | str
-        | None = None,  # (black, white) in deep images, or "auto" to measure them in `fit`
+        whole: bool | None = None,  # squash pictures, and crop nothing
+        levels: Levels | str | None = None,  # (black, white) in deep images; "auto", as for a name, measures
         exact: bool = False,  # float32 on any CPU, and large JPEGs decoded whole
     ) -> None:
         self.backbone, self.models, self.cache, self.device = backbone, models, cache, device
         self.whole, self.levels, self.exact = whole, levels, exact
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
-        "Find the backbone, which becomes `backbone_`."
-        if isinstance(self.levels, str) and self.levels == "auto":
-            if X is not None:
-                self.levels_ = None if isinstance(X, Images) else levels_of(listed_pictures(X))
-            elif not hasattr(self, "levels_"):
-                raise ValueError("levels='auto' is measured on the training pictures. Call fit(X) first.")
-        else:
-            self.levels_ = _checked(self.levels)
+        "Find the backbone, which becomes `backbone_`, and measure the levels of any deep pictures."
         given, models = self.backbone, Path(self.models).expanduser() if self.models else None
+        by_name = not isinstance(given, Backbone)
+        measures = self.levels == "auto" if isinstance(self.levels, str) else by_name and self.levels is None
+        if not measures:
+            self.levels_ = _checked(self.levels)
+        elif X is not None:
+            self.levels_ = None if isinstance(X, Images) else levels_of(listed_pictures(X))
         found = given if isinstance(given, Backbone) else named_backbone(given, models)
-        self.backbone_ = (found.exact() if self.exact else found).viewing(self.whole, self.levels_)
+        whole, levels = bool(self.whole), vars(self).get("levels_")
+        self.backbone_ = (found.exact() if self.exact else found).viewing(whole, levels)
+        self._width = 0
         return self
 
-    @sharing_the_machine()
     def transform(self, X: Any) -> Array:
         "The (images, features) matrix of a sequence of paths, PIL images or arrays."
+        return self._features(X, fitting=False)
+
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        "`fit` and `transform`, but refusing a set in which many different pictures come out the same."
+        pictures = X if isinstance(X, Images) else listed_pictures(X)
+        return self.fit(pictures)._features(pictures, fitting=True)
+
+    @sharing_the_machine()
+    def _features(self, X: Any, *, fitting: bool) -> Array:
         backbone, device = vars(self).get("backbone_") or self.fit().backbone_, pick_device(self.device)
         folder = self.cache_folder()
         if isinstance(X, Images) and X.identity and folder:
-            return cached_features(X, backbone, folder, device=device, label="Encoding images")
-        least = 2 * backbone.preprocessing.resize if backbone.reduces_jpegs else None
-        images = X if isinstance(X, Images) else as_images(X, backbone.levels, least)
-        return features_by_image(images, backbone, folder, device)
+            features = cached_features(X, backbone, folder, device=device, label="Encoding images")
+        elif isinstance(X, Images):
+            features = features_by_image(X, backbone, folder, device)
+        else:
+            pictures = listed_pictures(X)
+            levels = backbone.levels or (_full_range(pictures) if backbone.sees_faint else None)
+            least = 2 * backbone.preprocessing.resize if backbone.reduces_jpegs else None
+            images = as_images(pictures, levels, least, backbone.sees_faint)
+            features = features_by_image(images, backbone, folder, device)
+            _check_told_apart(pictures, features, fitting=fitting)
+        self._width = features.shape[1]
+        return features
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        "The names of the features: image0, image1 and so on."
+        width = vars(self).get("_width") or self._features([np.eye(2)], fitting=False).shape[1]
+        return np.array([f"image{n}" for n in range(width)], object)
 
     def cache_folder(self) -> Path | None:
         "Where features are kept, if anywhere."

@@ -57,7 +57,7 @@ def backbone_maker(name: str) -> Callable[..., Backbone]:
 def named_backbone(name: str, models_folder: Path | None = None) -> Backbone:
     "The backbone called `name`, whose network is built at most once."
     backbone = backbone_maker(name)(models_folder)
-    return replace(backbone, build=cache(backbone.build))
+    return replace(backbone, build=cache(backbone.build), registered_as=name)
 
 # %% ../../nbs/api/backbones/registry.ipynb #d2c712d3
 def _registered(name: str, build: Callable[[], nn.Module], steps: Preprocessing, models: object) -> Backbone:
@@ -91,12 +91,13 @@ def _response(backbone: Backbone) -> Array:
 def describe_backbone(name: str, backbone: Backbone, device: str = "auto") -> dict[str, Any]:
     "The JSON record from which `restore_backbone` rebuilds it."
     response = _response(backbone).astype(float).round(6).tolist()
-    steps = backbone.preprocessing
+    steps, name = backbone.preprocessing, backbone.registered_as or name
     view = {"whole": steps.stretch and steps.resize == steps.crop, "levels": list(backbone.levels or ())}
     record = {"name": name, "title": backbone.name, "identity": backbone.identity, "response": response}
     view |= {
         "precision": backbone.precision_name(pick_device(device)),
         "reduces_jpegs": backbone.reduces_jpegs,
+        "sees_faint": backbone.sees_faint,
     }
     return record | {key: value for key, value in view.items() if value}
 
@@ -107,7 +108,7 @@ def as_recorded(record: Mapping[str, Any], backbone: Backbone) -> Backbone:
         return backbone
     halves = backbone.tolerates_bfloat16 and record.get("precision", "float32") != "float32"
     own = replace(backbone, tolerates_bfloat16=halves, reduces_jpegs=record.get("reduces_jpegs", False))
-    own = own.viewing(levels=record.get("levels"))
+    own = replace(own, sees_faint=record.get("sees_faint", False)).viewing(levels=record.get("levels"))
     return own if own.identity == record.get("identity") else own.viewing(record.get("whole", False))
 
 # %% ../../nbs/api/backbones/registry.ipynb #261d1ab9

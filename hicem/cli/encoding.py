@@ -6,32 +6,27 @@
 __all__ = ['encode_examples']
 
 # %% ../../nbs/api/cli/encoding.ipynb #a7ca4b07
+import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..backbones.blind_spots import BlindSpotWarning
 from ..backbones.encoder import ImageEncoder
 from ..backbones.registry import describe_backbone
 from ..backbones.text_encoder import TextEncoder, describe_text_model
 from .options import show_notes
 from ..inputs.labelled import Labelled
-from ..support.image_files import any_oblong, levels_of, open_image
 from ..support.storage import Array
 
 # %% ../../nbs/api/cli/encoding.ipynb #2882c561
-def _view(images: Sequence[Path], given: dict[str, Any]) -> dict[str, Any]:
-    levels = given["levels"] or levels_of(images)
-    if levels:
-        show_notes(
-            [f"In deep images, {levels[0]:g} is black and {levels[1]:g} is white; --levels changes that."]
-        )
-    if all(np.asarray(open_image(path, levels)).max() < 32 for path in images[:: max(1, len(images) // 20)]):
-        show_notes(
-            ["Warning: the images are nearly black. If they are 16-bit colour, save them with 8 bits."]
-        )
-    return {"whole": not given["crop"] and any_oblong(images), "levels": levels}
+def _encoded(encoder: ImageEncoder | TextEncoder, items: Sequence[Any] | None) -> Array:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", BlindSpotWarning)
+        features = np.asarray(encoder.fit_transform(items))
+    show_notes(dict.fromkeys(f"Warning: {warning.message}" for warning in caught))
+    return features
 
 
 def encode_examples(examples: Labelled, given: dict[str, Any]) -> tuple[Array, dict[str, Any] | None]:
@@ -41,9 +36,15 @@ def encode_examples(examples: Labelled, given: dict[str, Any]) -> tuple[Array, d
     places = {name: given[name] for name in ("models", "device")}
     if examples.texts:
         show_notes([f"Encoding {len(examples.rows):,} texts with {given['text_model']}."])
-        reader = TextEncoder(given["text_model"], **places).fit(examples.texts)
-        return reader.transform(examples.texts), describe_text_model(reader)
+        reader = TextEncoder(given["text_model"], **places)
+        return _encoded(reader, examples.texts), describe_text_model(reader)
     name = given["backbone"] or ("siglip" if examples.concepts.empty else "dinov2-small")
-    encoder = ImageEncoder(name, cache=given["cache"], **places, **_view(examples.images or [], given)).fit()
+    view: dict[str, Any] = {"whole": not given["crop"], "levels": given["levels"] or None}
+    encoder = ImageEncoder(name, cache=given["cache"], **places, **view).fit()
     show_notes([f"Encoding {len(examples.rows):,} images with {encoder.backbone_.name}."])
-    return encoder.transform(examples.images), describe_backbone(name, encoder.backbone_, given["device"])
+    features = _encoded(encoder, examples.images)
+    if levels := encoder.backbone_.levels:
+        show_notes(
+            [f"In deep images, {levels[0]:g} is black and {levels[1]:g} is white; --levels changes that."]
+        )
+    return features, describe_backbone(name, encoder.backbone_, given["device"])

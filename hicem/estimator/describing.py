@@ -43,7 +43,7 @@ class Examples:
     def embed_names(self, names: Sequence[str], parents: Sequence[str] = ()) -> Array:
         "The embeddings of names, each of which is read as a kind of its parent, if those are given."
         if isinstance(self.encoder, TextEncoder):
-            return self.encoder.transform([name.replace("_", " ") for name in names])
+            return np.asarray(self.encoder.transform([name.replace("_", " ") for name in names]))
         kinds = [f", a kind of {parent}" for parent in parents] or [""] * len(names)
         prompts = [f"a photo of {name}{kind}" for name, kind in zip(names, kinds, strict=True)]
         return self.model.encode_text(prompts, device=self.encoder.device)

@@ -4,10 +4,11 @@
 
 # %% auto #0
 __all__ = ['UNREADABLE', 'REMEDY', 'as_viewed', 'decode_image', 'why_unreadable', 'open_image', 'comes_smaller', 'any_oblong',
-           'levels_of']
+           'levels_of', 'content_of']
 
 # %% ../../nbs/api/support/image_files.ipynb #a5686696
 import random
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from io import BytesIO
@@ -15,9 +16,19 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, ImageSequence, UnidentifiedImageError
 
-from .image_levels import Levels, eight_bit, is_deep, shared_levels
+from hicem.support.image_levels import (
+    Levels,
+    deep_colour,
+    eight_bit,
+    has_deep_colour,
+    in_bytes,
+    is_deep,
+    shared_levels,
+)
+from .storage import Array, fingerprint
 
 # %% ../../nbs/api/support/image_files.ipynb #36e005ad
 _TURNS = (
@@ -48,16 +59,38 @@ def _in_srgb(image: Image.Image) -> Image.Image:
             return ImageCms.profileToProfile(image, source, target, outputMode="RGB") or image
     return image
 
-
-def _on_white(image: Image.Image) -> Image.Image:
+# %% ../../nbs/api/support/image_files.ipynb #4a738296
+def _on_ground(image: Image.Image, sees_faint: bool) -> Image.Image:
     if not image.has_transparency_data:
         return image.convert("RGB")
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    pixels = np.asarray(image := image.convert("RGBA"))
+    opacity, is_pale = (
+        pixels[..., 3],
+        (pixels[..., 0] & pixels[..., 1] & pixels[..., 2]) >= 224,
+    )  # each of them is
+    ground = "black" if sees_faint and opacity[is_pale].sum() > 0.9 * opacity.sum() else "white"
+    return Image.alpha_composite(Image.new("RGBA", image.size, ground), image).convert("RGB")
 
 
-def as_viewed(image: Image.Image, levels: Levels | None = None) -> Image.Image:
+def _between(image: Any, levels: Levels) -> Image.Image:
+    "Deep colour in bytes. `image` stays unloaded, so that it can be read again."
+    colours, opacity = deep_colour(image)
+    shown = Image.fromarray(np.dstack([in_bytes(colours, levels), in_bytes(opacity, (0, 65535))]))
+    shown.info = {key: value for key, value in image.info.items() if key != "transparency"}
+    if tags := getattr(image, "tag_v2", None):
+        shown.getexif()[ExifTags.Base.Orientation] = tags.get(ExifTags.Base.Orientation, 1)
+    return shown
+
+
+def as_viewed(
+    image: Image.Image,
+    levels: Levels | None = None,
+    sees_faint: bool = True,  # False for the stored models that saw eight bits of colour, always on white
+) -> Image.Image:
     "A copy of `image` as a viewer shows it."
-    flat = _on_white(_in_srgb(eight_bit(_upright(image), levels)))
+    if sees_faint and levels and has_deep_colour(image):
+        image = _between(image, levels)
+    flat = _on_ground(_in_srgb(eight_bit(_upright(image), levels)), sees_faint)
     flat.info.clear()  # a copy saved from it must not carry the camera's metadata
     return flat
 
@@ -82,7 +115,7 @@ def _bare_jpeg(data: bytes) -> bytes:
     return b"".join([*kept, data[start:]])
 
 # %% ../../nbs/api/support/image_files.ipynb #5c9dd995
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "HEIF")
 UNREADABLE = (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError)
 REMEDY = "Restore the file, or save it again as JPEG or PNG."
 
@@ -92,19 +125,23 @@ def _opened(file: Path | BytesIO) -> Image.Image:
     return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
-def decode_image(path: Path, levels: Levels | None = None, least: int | None = None) -> Image.Image:
+def decode_image(
+    path: Path, levels: Levels | None = None, least: int | None = None, sees_faint: bool = True
+) -> Image.Image:
     "`open_image`, with Pillow's own errors. A JPEG may come smaller, with no side under `least`."
     try:
         with _opened(path) as image:
             image.draft(None, (least, least) if least else None)
-            return as_viewed(image, levels)
-    except UNREADABLE:
+            return as_viewed(image, levels, sees_faint)
+    except UNREADABLE as error:
         data = path.read_bytes()
+        if data[4:8] == b"ftyp" and re.search(b"he[iv][cxms]", data[8:32]):
+            raise OSError("a HEIC photograph, which must be converted first") from error
         if not (strip := {b"\x89P": _bare_png, b"\xff\xd8": _bare_jpeg}.get(data[:2])):
             raise
-    return as_viewed(_opened(BytesIO(strip(data))), levels)
+    return as_viewed(_opened(BytesIO(strip(data))), levels, sees_faint)
 
-
+# %% ../../nbs/api/support/image_files.ipynb #e97bccfa
 def why_unreadable(error: Exception) -> str:
     "One of those errors, in a few words."
     if isinstance(error, UnidentifiedImageError):
@@ -112,10 +149,12 @@ def why_unreadable(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error)
 
 
-def open_image(path: Path | str, levels: Levels | None = None, least: int | None = None) -> Image.Image:
-    "The picture in RGB, upright, with white behind anything transparent. Of several frames, the first."
+def open_image(
+    path: Path | str, levels: Levels | None = None, least: int | None = None, sees_faint: bool = True
+) -> Image.Image:
+    "The picture in RGB, upright, with a ground behind anything transparent. Of several frames, the first."
     try:
-        return decode_image(Path(path), levels, least)
+        return decode_image(Path(path), levels, least, sees_faint)
     except UNREADABLE as error:
         raise ValueError(f"Cannot read the image {path} ({why_unreadable(error)}). {REMEDY}") from error
 
@@ -141,17 +180,31 @@ def any_oblong(pictures: Sequence[Any]) -> bool:
     "Whether one of these paths or PIL images is over a twentieth longer than a square."
     return any(max(image.size) > 1.05 * min(image.size) for _, image in _headers(pictures))
 
+# %% ../../nbs/api/support/image_files.ipynb #6567c858
+def _deep_values(pictures: Sequence[Any]) -> Iterator[Array]:
+    for _, image in _headers(pictures):
+        with suppress(*UNREADABLE):
+            yield deep_colour(image)[0] if has_deep_colour(image) else np.asarray(image)
+
 
 def levels_of(pictures: Sequence[Any]) -> Levels | None:
     "The levels that the deep ones among these paths or PIL images share, from at most 500 of them."
+    deep = [picture for picture, image in _headers(pictures) if is_deep(image) or has_deep_colour(image)]
+    return shared_levels(_deep_values(random.Random(0).sample(deep, min(len(deep), 500))))
 
-    def loaded(picture: Any) -> Image.Image | None:
-        if isinstance(picture, Image.Image):
-            return picture
-        with suppress(*UNREADABLE), _opened(Path(picture)) as image:
-            return image.copy()
-        return None
-
-    deep = [picture for picture, image in _headers(pictures) if is_deep(image)]
-    sample = random.Random(0).sample(deep, min(len(deep), 500))
-    return shared_levels(filter(None, map(loaded, sample)))
+# %% ../../nbs/api/support/image_files.ipynb #ebfd0e59
+def content_of(picture: Any) -> str:
+    "A digest of everything that a path or a PIL image holds, apart from metadata."
+    parts: list[Any] = []
+    for _, image in _headers([picture]):
+        frames = [image] if image is picture else ImageSequence.Iterator(image)
+        with suppress(*UNREADABLE):
+            for frame in frames:
+                if has_deep_colour(frame):
+                    parts.append(fingerprint(deep_colour(frame)))
+                else:
+                    upright = _upright(frame)
+                    parts.append(
+                        fingerprint(np.asarray(upright if is_deep(frame) else upright.convert("RGBA")))
+                    )
+    return fingerprint(parts)
