@@ -145,7 +145,7 @@ def test_a_model_sees_new_deep_pictures_on_its_own_scale(tmp_path):
     rng, is_lit = np.random.default_rng(0), np.arange(60) % 2 == 0
     paths = saved(tmp_path, [rng.normal(800 + 2400 * lit, 50, (8, 8)).astype(np.uint16) for lit in is_lit])
     printed, source = fit(tmp_path, paths, is_lit, split=["train"] * 45 + ["test"] * 15)
-    assert "4095 is white" in printed and source["rows"] == list(range(2, 47)) and "15 held-back" in printed
+    assert "4095 is white" in printed and len(source["classes"]) == 45 and "15 held-back" in printed
     alone = pd.read_csv(io.StringIO(hicem("predict", tmp_path / "model", paths[1]).stdout))
     features = ImageEncoder("pixels", cache=False, levels=(0, 4095)).transform(paths[1:2])
     assert alone["p(lit)"][0] == pytest.approx(
@@ -222,7 +222,7 @@ def test_repeated_photographs_are_warned_of_and_held_back_together(tmp_path):
     assert "nearly repeat" in printed and "--group sitter" in printed and source["held_back"]["model"] > 40
 
     printed, source = fit(tmp_path, paths, coin, "--group", "sitter", **columns)
-    assert len(set(sitter[np.array(source["rows"]) - 2])) == 64 and "from 16 groups" in printed
+    assert len(source["classes"]) == 3 * 64 and "from 16 groups" in printed
     assert "Warning" not in printed and source["held_back"]["model"] < 36
     assert load(tmp_path / "model")._state.groups is not None
 
