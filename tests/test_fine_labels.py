@@ -272,6 +272,13 @@ def test_splitting_a_class_again_keeps_its_names_and_spreads_no_move(named):
     ]
 
 
+def test_names_can_be_asked_for_under_one_class(model):
+    texts = [f"a {kind.replace('/', ' ')}" for kind in FINE]
+    model.name_children(texts=texts, under="Pear")
+    assert [name.isdecimal() for name in model.hierarchy_.names[3:]] == [True] * 3 + [False] * 2
+    assert not any(name.isdecimal() for name in model.name_children(texts=texts).hierarchy_.names)
+
+
 def test_a_bare_answer_is_a_kind_of_the_rows_own_class(named):
     assert named.move([APPLE], "odd").answers_[APPLE] == "Apple/odd"
     assert named.move([APPLE], "Apple/Kiwi").answers_[APPLE] == "Apple/Kiwi"

@@ -132,6 +132,7 @@ def test_a_stale_edit_is_refused_with_the_reason(client):
         ({"action": "merge", "paths": ["warm/1"], "name": "x"}, "two or more"),
         ({"action": "move", "rows": [160], "to": "warm/1"}, "no training row 160"),
         ({"action": "move", "rows": [0], "to": "warm/1"}, "Image train/cold/blue0.png cannot be"),
+        ({"action": "move", "rows": [50], "to": "warm", "name": "2"}, "There is already"),
         ({"action": "save"}, "no edit called"),
     ],
 )
@@ -369,3 +370,23 @@ def test_a_selection_that_brings_the_alike_along_leaves_its_group_standing(clien
         "answer", rows=np.flatnonzero(colour == "red")[:15].tolist(), to="warm", name="red", keep=True
     )
     assert ((client.project.now.model.fine_labels_["class"] == "warm/red") == (colour == "red")).all()
+
+
+def test_only_classes_with_a_choice_are_asked_about(client):
+    assert "blue" not in client.colours[client.get("/api/questions", n=60)]
+    client.edit("split", path="warm", n=1)
+    assert "blue" in client.colours[client.get("/api/questions", n=60)]
+
+
+def test_a_prediction_says_what_it_differs_from_and_a_sure_one_asks_for_no_check(client):
+    assert client.post("/api/explanations", id=0, corrections={"cold": True})["checkNext"] is None
+    rows = client.get("/api/examples/all", path="warm/1")["ids"][:1]
+    client.edit("move", rows=rows, to="warm/2")
+    client.project.retrain()
+    first = client.get("/api/predictions")[0]
+    assert ([first["id"]], first["verdict"], first["meant"][-1], first["predicted"][-1]) == (
+        rows,
+        "differs",
+        "2",
+        "1",
+    )

@@ -95,7 +95,7 @@ def selected(page):
 
 def test_every_edit_and_its_undo_reach_the_export_and_the_model(page, swatch_model):
     first = load(swatch_model)
-    red, green, yellow = (path_of(first, colour) for colour in ("red", "green", "yellow"))
+    red, green, yellow = (path_of(swatch_model, colour) for colour in ("red", "green", "yellow"))
     versions = [exported(page)]
     colour = pd.Series(colours(versions[0].index), versions[0].index)
 
@@ -208,7 +208,9 @@ def test_the_keys_alone_edit_and_answer(page, swatch_model):
     assert page.locator("figcaption span").inner_text() != asked
     press(page, "Control+z")
     expect(page.locator("figcaption span")).to_have_text(asked)
-    press(page, "Control+Shift+z", "1")
+    press(page, "Control+Shift+z")
+    page.wait_for_timeout(600)
+    press(page, "1")
     expect(page.locator("main")).to_contain_text("5 answers so far")
 
     labels = exported(page)
@@ -260,7 +262,53 @@ def test_a_second_tab_follows_and_its_stale_edit_is_refused(page):
     expect(in_tree(second, "warm/first")).to_be_attached()
     click(second, "Rename")
     expect(second.locator("#message")).to_contain_text("changed since you saw it (Rename warm")
+    expect(second.locator("h1")).to_contain_text("first")
+    click(second, "Rename")
+    expect(second.get_by_label("Name", exact=True)).to_have_value("second")
+    click(second, "Cancel")
     assert "warm/first" in set(labels := exported(second)) and "warm/second" not in set(labels)
+
+
+def test_an_answer_shows_what_it_moved_and_a_hasty_key_answers_nothing(page, swatch_model):
+    before = load(swatch_model).fine_labels_["class"]
+    click(page, "Questions", "link")
+    page.evaluate("performance.now = () => 1e9")  # time has passed, and from now on stands still
+    press(page, "n", *"said", "Enter")
+    moved = (load(swatch_model).fine_labels_["class"] != before).sum() - 1
+    expect(page.locator("#message")).to_contain_text(f"also moved {moved} examples")
+    press(page, "1")
+    assert moved > 1 and len(load(swatch_model).answers_) == 1
+    click(page, "Show them")
+    expect(page.locator("dialog .tile").first).to_be_visible()
+
+
+def test_a_selection_holds_only_what_is_on_the_page(page, swatch_model):
+    visit(page, "warm/1", "All")
+    click(page, "Select all")
+    hicem("move", swatch_model, *selected(page)[:3], "--to", "warm/2")
+    expect(page.locator(".bar")).to_contain_text("37 examples selected")
+
+
+def test_back_follows_a_renamed_group_and_a_double_click_retrains(page):
+    visit(page, "warm/1", "All")
+    press(page, "r", *"one", "Enter", "r", *"uno", "Enter")
+    page.go_back()
+    expect(page.locator("h1")).to_contain_text("uno")
+    press(page, "d", "Enter")
+    retrain = page.get_by_role("button", name="Retrain")
+    retrain.dispatch_event("click", {"detail": 1})
+    page.get_by_role("button", name="Cancel").dispatch_event("click", {"detail": 2})
+    expect(page.locator("#training")).to_contain_text("up to date")
+
+
+def test_the_news_of_an_outage_ends_with_it(page):
+    visit(page, "warm/1")
+    press(page, "r", "x", "Enter")
+    page.route("**/api/**", lambda route: route.abort())
+    page.get_by_role("button", name="Undo").click()
+    expect(page.locator("#message")).to_contain_text("cannot be reached")
+    page.unroute("**/api/**")
+    expect(page.locator("body")).not_to_contain_text("cannot be reached")
 
 
 @pytest.mark.parametrize("width", [768, 2200])

@@ -9,7 +9,7 @@ __all__ = ['path_parts', 'given_answers', 'forget_answers', 'is_provisional', 'w
 import heapq
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -163,7 +163,7 @@ def with_answers(
     return replace(state, answered=levels)
 
 # %% ../../nbs/api/estimator/answers.ipynb #ce08a7d7
-def best_questions(state: State, space: Space, count: int) -> Array:
+def best_questions(state: State, space: Space, count: int, tops: Sequence[int] = ()) -> Array:
     "The positions of the `count` unanswered training rows that are most worth a look, best first."
 
     def under(top: int) -> Iterator[tuple[float, int]]:
@@ -174,7 +174,7 @@ def best_questions(state: State, space: Space, count: int) -> Array:
     examples = identities(state)
 
     def distinct(seen: set[int]) -> Iterator[int]:
-        for _, row in heapq.merge(*map(under, state.tree.hierarchy.levels[0])):
+        for _, row in heapq.merge(*map(under, tops or state.tree.hierarchy.levels[0])):
             if (example := examples[row]) not in seen:
                 seen.add(example)
                 yield row

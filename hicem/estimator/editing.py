@@ -128,10 +128,15 @@ class Naming(Fitted):
         texts: Any = None,  # or a text for each
         candidates: Any = None,  # a list of names to choose from, or `{class: list}`; by default, nouns
         encoder: Any = None,  # an `ImageEncoder` that reads words, by default SigLIP; or a `TextEncoder`
+        under: str | None = None,  # a path; only that concept's children are named
     ) -> Self:
         "Name the sub-concepts that no person has named. `suggested_names_` keeps the runners-up."
         examples = describing.read_examples(images, texts, encoder, len(self.state_.targets))
-        self._state = describing.with_names(self._state, examples, candidates)
+        paths, chosen = self.hierarchy_.paths, self._state.chosen
+        own = range(len(paths)) if under is None else self.hierarchy_.below(self.hierarchy_.index(under))
+        spared = [*chosen, *(path for column, path in enumerate(paths) if column not in own)]
+        named = describing.with_names(replace(self._state, chosen=spared), examples, candidates)
+        self._state = replace(named, chosen=named.chosen[: len(chosen)])
         return self
 
     def split_by_names(

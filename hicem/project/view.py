@@ -58,13 +58,14 @@ def concept_views(state: State) -> dict[int, tuple[dict[str, Any], list[Array]]]
             hierarchy.paths[column],
             state.tree.stability[column],
         )
+        is_guess = column >= hierarchy.n_top and is_provisional(state, column)
         figures = {
             "size": sum(map(len, groups)),
             "loose": len(groups[-1]) if groups[:-1] else 0,
             "share": shares.get(path),
             "stability": None if np.isnan(stability) else round(float(stability), 2),
-            "suggestions": list(state.suggestions.get(path, [])),
-            "provisional": column >= hierarchy.n_top and is_provisional(state, column),
+            "suggestions": list(state.suggestions.get(path, [])) if is_guess else [],
+            "provisional": is_guess,
         }
         views[column] = place(hierarchy, column) | figures, groups
     return views

@@ -25,11 +25,13 @@ from flask import (
 from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException
 
+from ..estimator.answers import best_questions
 from ..estimator.classifier import Estimator
+from ..hierarchy import Side
 from ..project.exports import export_folders, export_labels, export_model, export_project
 from ..project.project import Project, Snapshot, StaleView
 from ..project.view import telling_columns
-from .edits import carry_out, field, listed
+from .edits import also_moved, carry_out, field, listed
 from .exhibits import UPLOAD_BYTES, Exhibits
 from .guard import guard
 from .nodes import Nodes, tree_nodes
@@ -93,7 +95,7 @@ def _brief_state() -> ResponseReturnValue:
 
 
 @_routes.get("/api/state")
-def _state() -> ResponseReturnValue:
+def _state() -> dict[str, Any]:
     bench, exhibits, holdings = _bench(), _bench().exhibits, _bench().project.holdings
     history = (now := bench.project.refresh()).history
     return _status(now) | {
@@ -116,8 +118,12 @@ def _state() -> ResponseReturnValue:
 
 @_routes.post("/api/edits")
 def _edit() -> ResponseReturnValue:
+    before = _bench().project.refresh()
     carry_out(_bench().project, request.json)
-    return _state()
+    spreads = field(request.json, "action", str) == "answer"
+    return _state() | {
+        "moved": also_moved(before, _now(), listed(request.json, "rows", int)) if spreads else []
+    }
 
 
 @_routes.post("/api/retraining/<any(start, cancel):action>")
@@ -141,8 +147,9 @@ def _map() -> ResponseReturnValue:
 
 @_routes.get("/api/questions")
 def _questions() -> ResponseReturnValue:
-    space = _bench().project.holdings.space((now := _now()).state)
-    return [*map(int, now.model.ask(space, request.args.get("n", 20, int)))]
+    space, hierarchy = _bench().project.holdings.space(state := _now().state), _now().model.hierarchy_
+    with_a_choice = [top for top in hierarchy.levels[0] if len(hierarchy.children(Side(top, True))) > 1]
+    return [*map(int, best_questions(state, space, request.args.get("n", 20, int), with_a_choice))]
 
 
 @_routes.post("/api/cards")

@@ -25,10 +25,12 @@ def doubtful_first(model: Estimator, holdings: Holdings) -> list[dict[str, Any]]
     state, size = model.state_, len(holdings.features)
     classes, concepts = network_scores(state, holdings.all_features)
     predicted, sure = model.classes_[classes.argmax(1)], classes.max(1)
-    wrong, differs = predicted != np.array(holdings.examples.classes), np.zeros(len(sure), bool)
+    wrong, meant = predicted != np.array(holdings.examples.classes), np.full(len(sure), -1)
     found, taught = leaf_columns(state, concepts), leaf_columns(state, label_scores(state))
     for name, leaves in found.items():
-        differs[:size] |= (leaves[:size] != taught[name]) & (taught[name] >= state.tree.hierarchy.n_top)
+        is_other = (leaves[:size] != taught[name]) & (taught[name] >= state.tree.hierarchy.n_top)
+        meant[:size][is_other] = taught[name][is_other]
+    differs = meant >= 0
     if state.by_class:
         sure = np.where(wrong, sure, np.minimum(sure, concepts[np.arange(len(sure)), found["class"]]))
     titles = [title(model.hierarchy_, column) for column in range(len(model.hierarchy_))]
@@ -37,12 +39,18 @@ def doubtful_first(model: Estimator, holdings: Holdings) -> list[dict[str, Any]]
             "id": row,
             "verdict": "wrong" if wrong[row] else "differs" if differs[row] else "right",
             "predicted": titles[found["class"][row]] if state.by_class else str(predicted[row]),
+            "meant": str(holdings.examples.classes[row])
+            if wrong[row]
+            else title(model.hierarchy_, meant[row]),
             "sure": round(float(sure[row]), 2),
         }
         for row in np.lexsort([np.where(wrong, -sure, sure), ~differs & ~wrong, ~wrong]).tolist()
     ]
 
 # %% ../../nbs/api/workbench/predictions.ipynb #87cf721f
+_WORTH_CHECKING = 0.05  # bits
+
+
 def explained(model: Estimator, features: Array, corrections: Mapping[str, bool]) -> dict[str, Any]:
     "The classes and concepts of one example, given a person's `corrections`."
     X, given, hierarchy = as_fitted(model, features), dict(corrections) or None, model.hierarchy_
@@ -56,5 +64,5 @@ def explained(model: Estimator, features: Array, corrections: Mapping[str, bool]
         "classes": [[str(model.classes_[n]), float(probs[n])] for n in np.argsort(-probs, kind="stable")[:3]],
         "fine": [title(hierarchy, hierarchy.index(path)) for path in fine],
         "concepts": concepts,
-        "checkNext": found.check_next,
+        "checkNext": found.check_next if found.concepts["check_value"].max() >= _WORTH_CHECKING else None,
     }

@@ -26,11 +26,11 @@ export const percent = (share, digits = 0) => `${(100 * share).toFixed(digits)}%
 export const empty = (...content) => h("p", { class: "empty" }, content);
 
 let fading;
-export function tell(text, { error = false, lasting = error } = {}) {
+export function tell(text, { error = false, lasting = error, action } = {}) {
   const box = document.getElementById("message");
   clearTimeout(fading);
-  box.className = error ? "error" : "";
-  fill(box, text && h("span", { dir: "auto" }, text), error && button("Dismiss", () => tell("")));
+  box.className = error ? "error" : action ? "offer" : "";
+  fill(box, text && h("span", { dir: "auto" }, text), action, (error || action) && button("Dismiss", () => tell("")));
   if (!lasting) fading = setTimeout(() => fill(box), 4000);
 }
 

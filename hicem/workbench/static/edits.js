@@ -5,9 +5,18 @@ import { childrenOf, edit, state } from "./store.js";
 
 const KEYS = [..."1234567890abcdefgijlopqrtuvwxy"]; // H, K, M, N, S and Z have other uses
 
-function editDialog(heading, content, verb, perform) {
+let refused; // a name that was typed for an edit that came too late
+
+function editDialog(heading, content, verb, perform, input) {
   const { revision } = state;
-  dialog(heading, content, { verb, submit: () => perform(revision) });
+  if (refused?.verb === verb) input.value = refused.name;
+  refused = null;
+  const submit = () =>
+    perform(revision).catch((error) => {
+      if (error.stale && input) refused = { verb, name: input.value };
+      throw error;
+    });
+  dialog(heading, content, { verb, submit });
 }
 
 function nameField(value, offers = []) {
@@ -19,7 +28,7 @@ function nameField(value, offers = []) {
 
 export function rename(node) {
   const [input, field] = nameField(node.name, node.suggestions);
-  editDialog(`Rename ${node.title}`, field, "Rename", (revision) => edit("rename", { path: node.path, name: input.value }, revision));
+  editDialog(`Rename ${node.title}`, field, "Rename", (revision) => edit("rename", { path: node.path, name: input.value }, revision), input);
 }
 
 export function split(node) {
@@ -36,7 +45,7 @@ export function merge(nodes) {
   const [input, field] = nameField(named.name, nodes.flatMap((node) => [node.name, ...node.suggestions.slice(0, 3)]));
   const shown = nodes.map((node) => h("div", { class: "choice" }, h("b", { dir: "auto" }, node.name), strip(node, 4)));
   const paths = nodes.map((node) => node.path);
-  editDialog(`Merge ${count(nodes.length, "group")}`, [h("div", { class: "choices" }, shown), field], "Merge", (revision) => edit("merge", { paths, name: input.value }, revision));
+  editDialog(`Merge ${count(nodes.length, "group")}`, [h("div", { class: "choices" }, shown), field], "Merge", (revision) => edit("merge", { paths, name: input.value }, revision), input);
 }
 
 export function drop(nodes) {
@@ -83,7 +92,7 @@ export function newGroup(rows, place, { spreads = false } = {}) {
   const [input, field] = nameField("");
   const [spread, option] = spreadOption(spreads);
   const create = (revision) => move(rows, { ...place, name: input.value, keep: !spreads }, revision, spread.checked);
-  editDialog(`New group in ${state.byPath.get(place.to).title}`, [field, option], "Create", create);
+  editDialog(`New group in ${state.byPath.get(place.to).title}`, [field, option], "Create", create, input);
 }
 
 export function mergeDialog(node) {

@@ -97,6 +97,7 @@ export function makeSelection() {
     ids: () => [...chosen],
     add: changing((ids) => ids.forEach((id) => chosen.add(id))),
     toggle: changing((id) => chosen.delete(id) || chosen.add(id)),
+    keepOnly: changing((ids) => chosen.forEach((id) => ids.has(id) || chosen.delete(id))),
     clear: changing(() => chosen.clear()),
   };
 }

@@ -1,7 +1,7 @@
 // Which page is shown, and the parts around it.
 import { button, count, empty, fill, h } from "./dom.js";
 import { onShortcut, showKeys } from "./keys.js";
-import { drawTraining, modelPage } from "./model.js";
+import { drawTraining, modelPage, tellSpread } from "./model.js";
 import { nodePage } from "./node.js";
 import { predictionsPage } from "./predictions.js";
 import { questionsPage } from "./questions.js";
@@ -14,6 +14,7 @@ const [tree, banners, training, undo, redo] = ["tree", "banners", "training", "u
 let memory = {}; // the page's own, until another is opened
 let focused; // the `data-id` of the last control outside a dialog to have the focus
 let turn = 0;
+const heirs = new Map(); // for each path that has gone, the one whose page takes its place
 
 function route() {
   const [, name = "", search] = location.hash.match(/^#\/(\w*)\??(.*)/) ?? [];
@@ -30,7 +31,11 @@ async function draw({ isNew = false } = {}) {
   const { name, parameters } = route();
   const path = name === "node" ? parameters.get("path") : null;
   const own = ++turn;
-  if (name === "node" && !state.byPath.has(path)) return location.replace("#/");
+  if (name === "node" && !state.byPath.has(path)) {
+    const heir = heirs.get(path);
+    history.replaceState(null, "", state.byPath.has(heir) ? address(heir, parameters.get("tab")) : "#/");
+    return draw({ isNew: true });
+  }
   if (isNew) memory = {};
   for (const link of document.querySelectorAll("[data-view]")) link.ariaCurrent = link.dataset.view === (path || !PAGES.has(name) ? "tree" : name) ? "page" : null;
   drawTree(tree, path);
@@ -51,14 +56,15 @@ async function draw({ isNew = false } = {}) {
   if (document.hasFocus()) restoreFocus();
 }
 
-// A page whose node was renamed follows it, and one whose node is gone gives way to its parent's.
+// A page whose node was renamed follows it, and one whose node is gone gives way to its parent's. So do those that Back leads to.
 function onTree({ detail: earlier }) {
-  const { name, parameters } = route();
-  const at = earlier?.findIndex((node) => node.path === parameters.get("path")) ?? -1;
-  if (name !== "node" || at < 0 || state.byPath.has(earlier[at].path)) return draw();
-  const heir = earlier.length === state.nodes.length ? state.nodes[at].path : earlier[at].parent;
-  history.replaceState(null, "", heir === null ? "#/" : address(heir, earlier.length === state.nodes.length && parameters.get("tab")));
-  draw({ isNew: true });
+  earlier?.forEach(({ path, parent }, at) => {
+    if (state.byPath.has(path)) return;
+    const heir = earlier.length === state.nodes.length ? state.nodes[at].path : state.byPath.has(parent) ? parent : heirs.get(parent);
+    heirs.forEach((own, gone) => own === path && heirs.set(gone, heir));
+    heirs.set(path, heir);
+  });
+  draw();
 }
 
 function onStatus() {
@@ -73,6 +79,7 @@ function onStatus() {
 }
 
 document.addEventListener("tree", onTree);
+document.addEventListener("spread", tellSpread);
 document.addEventListener("status", onStatus);
 document.addEventListener("moved", () => memory.selection?.clear());
 document.addEventListener("dialogclosed", () => main.inert || restoreFocus());

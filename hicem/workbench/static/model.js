@@ -1,5 +1,5 @@
 // Retraining, what it changed, exports and the history.
-import { button, count, empty, fill, h, percent, tell } from "./dom.js";
+import { button, count, dialog, empty, fill, h, percent, tell } from "./dom.js";
 import { gallery } from "./gallery.js";
 import { adopt, api, edit, showError, state } from "./store.js";
 
@@ -10,7 +10,8 @@ const MEASURES = {
   fine: "Fine labels that agree with its tree",
 };
 
-const retraining = (action) => () => api(`retraining/${action}`, {}).then(adopt, showError);
+// The second click of a double click would land on the button that has taken the first one's place.
+const retraining = (action) => ({ detail }) => detail < 2 && api(`retraining/${action}`, {}).then(adopt, showError);
 
 // Only the words and the bar change from second to second, so the button keeps the focus.
 export function drawTraining(box) {
@@ -36,6 +37,17 @@ function movedExamples(move) {
   };
   const details = h("details", { ontoggle }, h("summary", {}, `${move.examples.length.toLocaleString("en")} from `, h("bdi", {}, move.from), " to ", h("bdi", {}, move.to)));
   return details;
+}
+
+// What an answer moved beside the examples that it was given for.
+export function tellSpread({ detail: moved }) {
+  const total = new Set(moved.flatMap((move) => move.examples)).size;
+  const sources = [...new Set(moved.map((move) => move.from + (move.gone ? " (now gone)" : "")))];
+  const show = () => {
+    const box = dialog("What the answer moved", moved.map(movedExamples), { wide: true });
+    box.querySelector("details").open = true;
+  };
+  tell(`Saved. It also moved ${count(total, "example")}, out of ${sources.join(", ")}.`, { lasting: true, action: button("Show them", show) });
 }
 
 function changes({ rows, set_aside, before, after, moved }) {

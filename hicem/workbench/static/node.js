@@ -21,7 +21,7 @@ function heading(node, children) {
   const use = (name) => button(name, () => edit("rename", { path: node.path, name }).catch(showError), { class: "chip", title: `Rename it to ${name}` });
   const offers = node.suggestions.filter((name) => name !== node.name).map(use);
   if (node.provisional && node.suggestions.length) offers.push(button("Keep this name", () => edit("rename", { path: node.path, name: node.name }).catch(showError)));
-  if (node.provisional && !node.suggestions.length && state.kind !== "numbers") offers.push(button("Suggest names", () => edit("name").catch(showError), { class: "chip" }));
+  if (node.provisional && !node.suggestions.length && state.kind !== "numbers") offers.push(button("Suggest names", () => edit("name", { under: node.parent }).catch(showError), { class: "chip" }));
   return [
     h("div", { class: "row" },
       h("h1", { class: "grow" }, above(state.byPath.get(node.parent)), h("bdi", { class: node.provisional && "provisional" }, shownName(node))),
@@ -70,5 +70,6 @@ export async function nodePage(parameters, memory) {
   const options = { path: node.path, selection, caption };
   if (tab === "map") return [top, mapView(node, memory, options), selectionBar(node, children, selection)];
   const { ids, columns } = await api(`examples/${tab}${query(node.path)}`);
+  selection.keepOnly(new Set(ids)); // an undo, or another tab, may have taken some away
   return [top, h("p", { class: "faint" }, ADVICE[tab]), await gallery(ids, memory, { ...options, columns }), selectionBar(node, children, selection, ids)];
 }

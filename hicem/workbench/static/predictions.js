@@ -62,7 +62,7 @@ async function explanation(card, memory) {
       h("div", { class: "row" },
         button("Show every concept", () => ((own.showAll = !own.showAll), attempt(own.corrections)), { "aria-pressed": String(!!own.showAll) }),
         button("Clear corrections", () => attempt({}))),
-      h("p", { class: "faint" }, "Push is how much a concept, with all below it, adds to this class's score. A correction here changes this prediction only."));
+      h("p", { class: "faint" }, found.checkNext && "“Check next” marks the concept whose true value would tell most about the class. ", "Push is how much a concept, with all below it, adds to this class's score. A correction here changes this prediction only."));
     [...table.querySelectorAll("button")].find((control) => control.dataset.id === focused)?.focus();
   }
   await correct(own.corrections).catch(() => correct({})); // a retraining may have removed a corrected concept
@@ -98,8 +98,8 @@ export async function predictionsPage(_, memory) {
     if (memory.chosen === card.id) fill(panel, shown);
   }
   function caption(card) {
-    const { verdict, predicted, sure } = byId.get(card.id);
-    const mark = { wrong: "Wrong: ", differs: "Differs: " }[verdict];
+    const { verdict, predicted, meant, sure } = byId.get(card.id);
+    const mark = { wrong: `Labelled ${meant}, but: `, differs: `Taught ${meant}, but: ` }[verdict];
     return [mark && h("b", { class: verdict }, mark), `${predicted}, ${percent(sure)}`, card.heldBack && " (held back)"];
   }
   const [first] = await cards([memory.chosen ?? verdicts[0].id]).catch(() => cards([verdicts[0].id]));

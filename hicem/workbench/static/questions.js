@@ -5,6 +5,7 @@ import { cards, groupsOf, stage } from "./examples.js";
 import { api, showError, state, topOf } from "./store.js";
 
 const skipped = new Set();
+const TIME_TO_LOOK = 500; // ms. An answer that comes sooner was meant for the question before.
 
 // The queue is kept, so that an answer which is undone is asked again.
 async function nextCard(memory) {
@@ -26,7 +27,8 @@ export async function questionsPage(_, memory, redraw) {
   const groups = groupsOf(card).filter((node) => node.positive);
   const tops = [...new Set(groups.map(topOf))];
   const { revision } = state;
-  const answer = (node) => move([card.id], { to: node.path }, revision, true).catch(showError);
+  const shownAt = performance.now();
+  const answer = (node) => performance.now() - shownAt > TIME_TO_LOOK && move([card.id], { to: node.path }, revision, true).catch(showError);
   const create = (top, n) => button(tops.length > 1 ? `New group in ${top.name}` : "New group", () => newGroup([card.id], { to: top.path }, { spreads: true }), { key: n ? null : "n" });
   const skip = button("Skip", () => (skipped.add(card.id), redraw()), { key: "s" });
   return [

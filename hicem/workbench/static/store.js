@@ -27,6 +27,7 @@ export function adopt(next) {
   if (next.version < state.version) return; // a slow answer, overtaken by a later one
   const changed = next.version !== state.version;
   const earlier = state.nodes;
+  if (document.getElementById("message").textContent.startsWith(UNREACHABLE)) tell("");
   Object.assign(state, next, { offline: null });
   if (next.nodes) state.byPath = new Map(next.nodes.map((node) => [node.path, node]));
   announce("status");
@@ -47,6 +48,7 @@ export async function edit(action, details = {}, revision = state.revision) {
     const done = { undo: `Undone: ${undone}`, redo: `Redone: ${next.summaries[next.position]}` }[action];
     tell(next.revision === revision ? "That changed nothing." : (done ?? `Saved: ${next.summaries[next.position]}`));
     adopt(next);
+    if (next.moved.length) announce("spread", next.moved);
   } catch (error) {
     tell(error.stale ? error.message : "", { error: error.stale });
     if (error.stale) adopt(await api("state"));
