@@ -90,6 +90,7 @@ def test_an_identifier_under_any_name_is_known_by_its_cells(read):
     assert read({"Tier": [f"T-{n}" for n in WHO]}).groups.tolist() == WHO.tolist()
     with pytest.raises(ValueError, match=r"--group Tier.*--no-group"):
         read({"Tier": WHO})
+    assert read({"Tier": WHO}, {"features": ["weight"]}).groups.tolist() == WHO.tolist()
     assert read({"Tier": WHO}, {"group": ""}).roles.features == ["weight", "Tier"]
 
 
@@ -162,6 +163,12 @@ FINE = np.char.add(NAMES[KIND], np.array([" a", " b"])[ROWS % 2])
 @pytest.mark.parametrize("request_", [{}, {"concepts": ["ripe"]}])
 def test_labels_are_neither_concepts_nor_features(read, columns, request_):
     assert read(columns, request_).roles.ignored == list(columns)
+
+
+def test_one_flag_that_is_the_target_again_is_left_out_but_attributes_of_two_classes_are_not(read):
+    two = {"kind": NAMES[KIND % 2], "approved": KIND % 2}
+    assert read(two).roles.ignored == ["approved"]
+    assert read(two | {"long": 1 - KIND % 2}).roles.concepts == ["ripe", "approved", "long"]
 
 
 def test_attributes_of_whole_classes_are_concepts(read):

@@ -111,8 +111,8 @@ def group_column(
     "The column `among` these by which rows belong together, if any."
     found = _by_name(among, classes)
     if not found:
-        coded = [name for name, cells in among.items() if is_scored and not cells[0].isdecimal()]
-        found = [n for n in among if (n in coded or n in features) and _acts_as_one(table, n, classes)]
+        tried = [name for name in among if is_scored or name in features]
+        found = [name for name in tried if _acts_as_one(table, name, classes)]
         for name, word in ((name, shlex.quote(name)) for name in found if name in features):
             remedy = f"If it does, give --group {word}. If it is measured, give --no-group."
             table.problems.add(

@@ -170,6 +170,13 @@ def _category_columns(few: _Columns, classes: Sequence[str], codes: Codes) -> se
     }
 
 
+def _lone_restatement(flags: _Columns, classes: Sequence[str], n_concepts: int) -> list[str]:
+    "The one flag that is the target again, beside other concepts. Several are attributes of two classes."
+    both = {name: cells for name, cells in flags.items() if {0, 1} <= set(map(parse_flag, set(cells)))}
+    same = [name for name, cells in both.items() if len(classes) >= 20 and gives_the_class(cells, classes)]
+    return same if len(same) == 1 < n_concepts else []
+
+# %% ../../nbs/api/inputs/roles.ipynb #2b8c4a17
 def _without(table: Table, columns: Sequence[str], left_out: Sequence[str], reason: str) -> list[str]:
     if left_out:
         names = ", ".join(map(repr, left_out[:10])) + (
@@ -200,6 +207,7 @@ def _concept_columns(
         for name, cells in plain.items()
         if (marks_its_class(name, cells, classes) if name in flags else gives_the_class(cells, classes))
     ]
+    labels += _lone_restatement({name: plain[name] for name in flags - set(labels)}, classes, len(plain))
     found = _without(table, list(plain), labels, "that gives the class away. --concept names a concept.")
     if (
         has_images
