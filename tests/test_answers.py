@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -71,6 +72,36 @@ def test_a_file_without_ids_is_read_by_its_texts(tmp_path):
     assert "no example" in answer(folder, pd.DataFrame({"row": [0], "text": ["gone"], "answer": "x"}), 1)
 
 
+def test_a_label_means_the_group_that_had_it_when_the_file_was_written(folder):
+    edited = read(folder / "labels.csv")
+    edited.loc[0, "fine"] = edited["fine"][1]
+    hicem(
+        "rename",
+        folder,
+        *(f"{label[1:]}=was {n}" for n, label in enumerate(read(folder / "labels.csv")["fine"][:2])),
+    )
+    answer(folder, edited)
+    assert load(folder).answers_.to_dict() == {0: "3/was 1"}
+
+
+def test_a_column_of_the_users_own_ids_is_passed_over(folder):
+    answer(folder, pd.DataFrame({"id": [17], "row": [5], "answer": "odd"}))
+    assert load(folder).answers_.to_dict() == {3: "b/odd"}
+
+
+@pytest.mark.parametrize(
+    "labels", [[Path(f"{n}.png") for n in range(80)], np.arange(80) / 7, pd.timedelta_range(0, periods=80)]
+)
+def test_any_index_can_be_saved(tmp_path, labels):
+    HiCEMClassifier(max_epochs=1, depth=0).fit(X.set_axis(labels), y.to_numpy()).save(tmp_path)
+    assert [*map(str, load(tmp_path).fine_labels_.index)] == [*map(str, labels)]
+
+
+def test_an_answer_never_makes_a_sibling_that_differs_only_in_case(folder):
+    model = load(folder).rename({"3/1": "Other"}).move([0, 1], "3")
+    assert model.hierarchy_.names[3:] == ("Other", "2")
+
+
 def like_a_spreadsheet(cell):
     return {"3/1": "1-Mar", "3/2": "2-Mar", "007": "7"}.get(cell, cell)
 
@@ -86,7 +117,7 @@ def test_one_edit_in_a_spreadsheet_is_one_answer(folder, columns):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda t: t.drop(columns=["id", "confidence"]), "without its id"),
+        (lambda t: t.drop(columns=["id", "confidence"]), "lacks the column 'id'"),
         (lambda t: t.assign(fine=t["fine"].str.lstrip("'").map(like_a_spreadsheet)), "made a date"),
         (lambda t: t.assign(**{"class": t["class"].mask(t.index == 7, "3")}), "row 9: its class was changed"),
         (lambda t: t.assign(fine=t["fine"].mask(t.index == 7, "")), "row 9: its fine label was cleared"),

@@ -21,11 +21,9 @@ from hicem.support import storage
 
 
 def contents(folder):
-    "The model, and its files. Digests depend on the way to the images, and `save` takes no features along."
+    "The model, and its files. Digests depend on the way to the images."
     model = load(folder)
-    names = sorted(
-        path.name.partition("-")[0] for path in folder.iterdir() if "training-rows" not in path.name
-    )
+    names = sorted(path.name.partition("-")[0] for path in folder.iterdir())
     return storage.fingerprint(state_to_stored(model.state_)), model.get_params(), model.source_, names
 
 
@@ -87,7 +85,7 @@ def test_a_save_on_a_full_disk_names_the_file_and_changes_nothing(synthetic, tmp
 def test_so_does_one_that_has_room_for_the_arrays_alone(synthetic, tmp_path):
     folder, model = shutil.copytree(synthetic / "old", tmp_path / "model"), load(synthetic / "new")
     model.source_["notes"] = "long " * 10**5
-    assert f"Cannot write {folder / '.next/model.json'}" in on_a_full_disk(
+    assert f"Cannot write {folder / '.hicem-next/model.json'}" in on_a_full_disk(
         lambda: model.save(folder), 4 * 10**5
     )
     assert contents(folder) == contents(synthetic / "old")

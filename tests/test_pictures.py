@@ -253,4 +253,4 @@ def test_categories_and_codes_reach_the_corrections(tmp_path):
     table, settled = tmp_path / "t.csv", "sky:blue=yes; sky:grey=no; sky:red=no"
     assert f",{settled}," in hicem("predict", tmp_path / "model", paths[0], "--set", "sky=blue").stdout
     first = hicem("predict", tmp_path / "model", table, "--corrections", table).stdout.splitlines()[1]
-    assert f",lit=yes; {settled}," in first
+    assert f",{settled}," in first

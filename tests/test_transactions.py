@@ -15,7 +15,8 @@ from test_workbench import Client
 
 from hicem import HiCEMClassifier, load
 from hicem.cli.main import main
-from hicem.project.project import Project, create
+from hicem.project.project import Project
+from hicem.project.replacing import create
 from hicem.project.saving import Saved
 from hicem.workbench import open_workbench
 
@@ -210,6 +211,33 @@ def test_a_stale_model_never_undoes_an_edit_unasked(synthetic, folder):
     assert held(folder) == expected
     other.save(folder, discard_edits=True)
     assert told(load(folder)) == told(other) and len(os.listdir(folder)) == 2
+
+
+def test_a_stale_model_never_replaces_a_later_fit_nor_a_new_fit_a_persons_answers(
+    synthetic, folder, tmp_path
+):
+    stale = load(folder)
+    hicem("fit", write_table(tmp_path / "other.csv", 1), *QUICK, "--out", folder, "--overwrite")
+    with pytest.raises(ValueError, match="another model by now"):
+        stale.save(folder)
+    load(folder).move([0], "mine").save(folder)
+    with pytest.raises(ValueError, match="discard_edits"):
+        HiCEMClassifier(max_epochs=1).fit(*synthetic[1:]).save(folder)
+    shutil.rmtree(folder / "history")
+    refit = "fit", tmp_path / "other.csv", *QUICK, "--out", folder, "--overwrite"
+    assert "--discard-edits" in hicem(*refit, status=1).stderr
+    hicem("rename", folder, "mine=kept")
+
+
+def test_a_model_takes_its_features_along_and_a_retraining_is_nobodys_edit(synthetic, folder, tmp_path):
+    model = load(folder).move([0], "mine")
+    for place, options in ((tmp_path / "copy", {}), (folder, {"discard_edits": True})):
+        model.save(place, **options)
+        hicem("predict", place, synthetic[0].with_name("table.csv"))
+        model.save(place)
+        assert len(load(place).predict(synthetic[1])) == 72
+        copy(model).rename({"a/mine": "still"}).save(place)
+        hicem("split", place, "a/1")
 
 
 def test_running_the_guides_cell_again_keeps_the_workbenchs_edits(synthetic, tmp_path):

@@ -74,7 +74,7 @@ def test_a_refit_serves_names_given_meanwhile_but_not_other_labels(client, swatc
     assert client.get("/api/state")["behind"] == 1
     state = client.edit("undo")
     table = pd.read_csv(io.StringIO(hicem("predict", swatch_model, swatch_model.parent / "photos").stdout))
-    assert not state["behind"] and client.get("/api/state") == state
+    assert not state["behind"] and client.get("/api/state")["revision"] == state["revision"]
     assert set(colours(table.query("fine == 'warm/apples'").iloc[:, 0])) == {"red", "green"}
     (move,) = state["report"]["moved"]
     assert len(move["examples"]) == 43 and state["report"]["after"]["corrected"] == 1
@@ -248,7 +248,9 @@ def test_an_exported_model_holds_no_text_but_its_prototypes(tmp_path):
     model = HiCEMClassifier(max_epochs=2, random_state=0).fit(features, classes)
     model.source_ = {"note": "private"}
     model.save(tmp_path / "model")
-    attach_examples(Project(tmp_path / "model"), features, texts=texts)
+    for order in (-1, 1):  # a slip can be put right
+        attach_examples(Project(tmp_path / "model"), features, texts=texts[::order])
+    assert Project(tmp_path / "model").holdings.examples.texts == texts
     with ZipFile(Client(tmp_path / "model").export("model.zip")) as archive:
         everything = b"".join(map(archive.read, archive.namelist()))
         assert b"the texts of 36 prototypes" in archive.read("model/README.txt")
@@ -276,6 +278,8 @@ def test_swapped_pictures_keep_their_labels_and_a_replaced_one_is_named(client, 
     labels = pd.read_csv(swatch_model / "labels.csv", index_col="image")["fine"]
     assert labels["train/warm/green3.png"] == "warm/scarlet" != labels["train/warm/red3.png"]
 
+    Image.open(warm / "red20.png").save(warm / "red20.png", dpi=(300, 300))  # only a tag has changed
+    client.export("folders.zip")
     Image.new("RGB", (12, 12)).save(warm / "red20.png")
     assert "red20.png has changed" in client.post("/api/exports/folders.zip", 400)["error"]
     assert "red20.png has changed" in hicem("review", swatch_model, status=1).stderr

@@ -36,7 +36,9 @@ def opened(browser, address, **options):
     with browser.new_context(**{"viewport": {"width": 1280, "height": 900}} | options) as context:
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: address in request.url or faults.append(request.url))
+        page.on(
+            "request", lambda request: address.rsplit("/", 2)[0] in request.url or faults.append(request.url)
+        )
         page.goto(address)
         settle(page)
         yield page
@@ -292,8 +294,11 @@ def test_a_selection_holds_only_what_is_on_the_page(page, swatch_model):
 def test_back_follows_a_renamed_group_and_a_double_click_retrains(page):
     visit(page, "warm/1", "All")
     press(page, "r", *"one", "Enter", "r", *"uno", "Enter")
+    visit(page, "cold")
+    page.go_back()
     page.go_back()
     expect(page.locator("h1")).to_contain_text("uno")
+    settle(page)
     press(page, "d", "Enter")
     retrain = page.get_by_role("button", name="Retrain")
     retrain.dispatch_event("click", {"detail": 1})

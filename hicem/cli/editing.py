@@ -100,7 +100,10 @@ def run_ask(folder: Path, count: int, out: Path | None, overwrite: bool) -> None
 def run_answer(folder: Path, answers: Path, sheet: str | None, encoding: str | None) -> None:
     "Do what `hicem answer` was asked."
     with _editing(folder) as (model, holdings):
-        given, notes = read_answers(answers, holdings.examples, holdings.keys, TableOptions(encoding, sheet))
+        today = model.fine_labels_.iloc[:, 0].map(plain_paths(model.hierarchy_)).fillna("").tolist()
+        given, notes = read_answers(
+            answers, holdings.examples, holdings.keys, today, TableOptions(encoding, sheet)
+        )
         show_notes([*notes, f"Spreading {len(given):,} answers."])
         model.answer(holdings.space(model.state_), given)
 

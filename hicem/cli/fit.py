@@ -20,7 +20,6 @@ from .learning import fitted, held_back_rows, scored
 from .options import check_writable, show_notes
 from .reading import read_examples, reading_lines
 from .summary import accuracy_lines, tree_lines
-from ..estimator.answers import is_provisional
 from ..estimator.classifier import Estimator
 from ..estimator.pictures import with_pictures
 from ..estimator.settings import counts_by_column
@@ -31,27 +30,20 @@ from ..inputs.source import describe_source
 from ..project.files import LABELS, MANIFEST, holds_other_files, manifest_path
 from ..project.history import take_apart
 from ..project.holdings import Holdings, Places, naming_arguments
-from ..project.project import Snapshot, create, found_in
+from ..project.replacing import create, found_in, is_edited
 from ..project.saving import Saved
 from ..support.downloads import MissingData
 from ..support.runtime import pick_device
 from ..support.storage import Array
 
 # %% ../../nbs/api/cli/fit.ipynb #ea610645
-def _is_edited(found: Snapshot) -> bool:
-    state, tree = found.state, found.state.tree.hierarchy
-    was_discovered = not state.by_class and found.model.hierarchy is None  # and so `fit` gave it numbers
-    renamed = was_discovered and not all(is_provisional(state, column) for column in tree.sub_concepts)
-    return bool(found.history.steps[1:] or state.answer_levels().any() or state.chosen or renamed)
-
-
 def _check_destination(folder: Path, *, overwrite: bool, discard_edits: bool = False) -> None:
     if not (manifest_path(folder).exists() and any(folder.glob("arrays-*.safetensors"))):
         if holds_other_files(folder):
             raise ValueError(f"{folder} holds other files than a model. Give --out a new or empty folder.")
     elif not overwrite:
         raise ValueError(f"{folder} already holds a model. Choose another --out, or give --overwrite.")
-    elif not discard_edits and (found := found_in(folder)) and _is_edited(found):
+    elif not discard_edits and (found := found_in(folder, "--discard-edits")) and is_edited(found):
         raise ValueError(
             f"The model in {folder} has answers or edits, which a new fit would discard. "
             "Choose another --out, or give --discard-edits as well."

@@ -23,7 +23,7 @@ from ..estimator.pictures import regions, shown_rows
 from ..estimator.state import State
 from ..explain.regions import data_address, small_jpeg, spotlight
 from ..hierarchy import trail
-from ..inputs.source import Source, source_images
+from ..inputs.source import Source
 from ..project.files import REVIEW_PAGE
 from ..project.history import take_apart
 from ..project.holdings import Places
@@ -149,7 +149,7 @@ def run_review(folder: Path, out: Path | None, overwrite: bool, given: dict[str,
     wanted = files and (
         backbone or given["image_folder"] or not state.pictures or all(holdings.located.files)
     )
-    images = source_images(source, given["image_folder"]) if wanted else None
+    images = holdings.images() if wanted else None
     features = holdings.features if backbone or (source.layout.features and holdings.has_features) else None
     if not (images or state.pictures or texts) and features is None:
         show_notes([f"{folder} does not hold the training rows, so the page gives only their numbers."])

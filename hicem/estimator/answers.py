@@ -103,8 +103,8 @@ def _settle(
     keep: bool,
 ) -> State:
     "`state` with the answers on one side, which spread if there is a `space`."
-    spellings = {fold(name): name for name in reversed([*given.values()])}
     known = [state.tree.hierarchy.names[column] for column in state.tree.hierarchy.children(side)]
+    spellings = {fold(name): name for name in reversed([*known, *given.values()])}
     given = {row: name if name in known else spellings[fold(name)] for row, name in given.items()}
     tree = _with_names(state.tree, side, [*given.values()], answered)
     columns, members = tree.hierarchy.children(side), on_side(tree, side)

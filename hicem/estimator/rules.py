@@ -58,7 +58,7 @@ def refuse_classes(state: State, paths: Iterable[str], remedy: str) -> None:
 
 # %% ../../nbs/api/estimator/rules.ipynb #509e35bf
 _NO_ANSWER = re.compile(
-    r"[-–—?.…_ ]*|(unknown|unsure|not sure|uncertain|unclear|no idea|idk|dunno|skip|tbd"
+    r"[-–—?.…_ ]*|(unknown|unsure|not sure|uncertain|unclear|no idea|idk|dunno|tbd"
     r"|(i )?(do not|don\W?t|cannot|can\W?t) (know|tell|say))[.?!]*"
 )
 

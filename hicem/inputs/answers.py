@@ -7,15 +7,18 @@ __all__ = ['Keys', 'guarded', 'label_digest', 'read_answers', 'read_candidates']
 
 # %% ../../nbs/api/inputs/answers.ipynb #431eb87a
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from hashlib import sha256
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 from ..estimator.rules import is_no_answer
 from .examples import Examples
 from .images import file_spelling
-from .tables import TableOptions, read_table
+from .tables import Table, TableOptions, read_table
 from ..support.text_files import clean_cell, decode, fold, inert
 
 # %% ../../nbs/api/inputs/answers.ipynb #84d7793f
@@ -67,52 +70,79 @@ _DATE = re.compile(
 
 def guarded(label: str) -> str:
     "`label`, with an apostrophe before it if a spreadsheet would run it or change it."
-    return f"'{label}" if _CONVERTED.fullmatch(label) else inert(label)
+    return f"'{label}" if _CONVERTED.fullmatch(bare := label.lstrip("'")) or inert(bare) != bare else label
 
 
 def _unguarded(cell: str) -> str:
     return cell[1:] if guarded(cell[1:]) == cell else cell
 
-# %% ../../nbs/api/inputs/answers.ipynb #d3b9e2b2
+# %% ../../nbs/api/inputs/answers.ipynb #f7d32387
 def label_digest(label: str) -> str:
     "A few characters that change with `label`, but not with its case or spacing."
     return sha256(fold(label).encode(errors="backslashreplace")).hexdigest()[:6]
 
 
+_ID = re.compile(r"(?:(x[0-9a-f]{16})|x)(?:-([0-9a-f]{6})([0-9a-f]{6}))?")
+
+
+class _Row(NamedTuple):
+    "The cells of a row that matter. None stands for a column that the file lacks."
+
+    key: str | None
+    kind: str | None
+    answer: str | None
+    fine: str | None
+    text: str | None
+    id: str  # this and the digests are empty where the row has none of ours
+    fine_digest: str
+    class_digest: str
+
+    @property
+    def is_changed(self) -> bool:
+        return self.fine is not None and self.fine_digest not in ("", label_digest(_unguarded(self.fine)))
+
+# %% ../../nbs/api/inputs/answers.ipynb #d3b9e2b2
+_OF_CLASSES = "An answer cannot change a class. Correct it in your data, and fit again."
+
+
 class _Finder:
     def __init__(self, examples: Examples, keys: Sequence[str]) -> None:
-        self._examples, self._keys, self._by_content = examples, Keys(keys), defaultdict[str, list[int]](list)
+        self._classes, self._keys, self._by_content = (
+            examples.classes,
+            Keys(keys),
+            defaultdict[str, list[int]](list),
+        )
         for contents in (examples.ids, map(fold, examples.texts)):
             for position, content in enumerate(contents):
                 self._by_content[content].append(position)
 
-    def find(self, cells: Mapping[str, str]) -> int:
-        "The position of the example in a row of `cells`: by its id or its text, or else by its key."
-        key, classes = cells.get(self._examples.key_column, ""), self._examples.classes
-        content = cells.get("id", "").partition("-")[0].removesuffix("x") or fold(
-            _unguarded(cells.get("text", ""))
-        )
-        if not (found := self._by_content.get(content, []) if content else [self._keys.find(key)]):
-            raise ValueError(f"the model has no example with the contents that {key!r} had")
-        said = fold(_unguarded(cells.get("class", "")))
-        if not (fitting := [position for position in found if said in ("", fold(str(classes[position])))]):
-            raise ValueError(f"the class of {key!r} is {classes[found[0]]!r}, not {cells['class']!r}")
-        if fitting[0] >= len(self._examples.rows):
-            raise ValueError(f"{key!r} was held back to test the model, and cannot be answered")
+    def find(self, row: _Row) -> int:
+        content, said = row.id or fold(_unguarded(row.text or "")), fold(_unguarded(row.kind or ""))
+        if not (found := self._by_content.get(content, []) if content else [self._keys.find(row.key or "")]):
+            raise ValueError(f"no example has the contents that {row.key!r} had", "Clear that answer.")
+        if not (
+            fitting := [position for position in found if said in ("", fold(str(self._classes[position])))]
+        ):
+            raise ValueError(
+                f"the class of {row.key!r} is {self._classes[found[0]]!r}, not {row.kind!r}", _OF_CLASSES
+            )
         return fitting[0]
 
-# %% ../../nbs/api/inputs/answers.ipynb #f1c2af6a
-def _said(cells: Mapping[str, str]) -> str:
+# %% ../../nbs/api/inputs/answers.ipynb #797a920e
+def _said(row: _Row) -> str:
     "The row's answer, if it has one."
-    _, has_digest, digest = cells.get("id", "").partition("-")
-    cell, fine = cells.get("answer", ""), cells.get("fine")
-    if not cell and fine is not None and has_digest and label_digest(_unguarded(fine)) != digest[:6]:
-        if not (cell := fine):
-            raise ValueError("its fine label was cleared. For none of the groups, write the class alone")
-    elif fine and not has_digest and "answer" not in cells:
-        raise ValueError("without its id, a changed label cannot be told from the others")
+    if row.kind is not None and row.class_digest not in ("", label_digest(_unguarded(row.kind))):
+        raise ValueError(f"its class was changed to {row.kind!r}", _OF_CLASSES)
+    if row.answer is None and row.fine and not row.fine_digest:
+        raise ValueError("it has lost its id", "Restore the cell, or put your answers in a column 'answer'.")
+    if not (cell := row.answer or (row.fine if row.is_changed else "") or "") and row.is_changed:
+        raise ValueError(
+            "its fine label was cleared", "Restore it. For none of the groups, write the class alone."
+        )
     if _DATE.fullmatch(cell):
-        raise ValueError(f"{cell!r} may be a label that a spreadsheet made a date. Type ' before it")
+        raise ValueError(
+            f"{cell!r} may be a label that a spreadsheet made a date", "Type ' before the label."
+        )
     return (
         ""
         if is_no_answer(cell)
@@ -121,42 +151,83 @@ def _said(cells: Mapping[str, str]) -> str:
         else _unguarded(cell)
     )
 
+# %% ../../nbs/api/inputs/answers.ipynb #912893a7
+def _heir(label: str, members: Sequence[str], sizes: Mapping[str, int]) -> str:
+    "Today's name for `label`, given today's labels of the rows that had it, and the groups' `sizes`."
+    counts = Counter(members)
+    if not members or 2 * counts[fold(label)] > min(len(members), sizes.get(fold(label), 0)):
+        return label
+    if 2 * (most := counts.most_common(1)[0])[1] <= len(members):
+        raise ValueError(f"the group {label!r} has since been divided", "Edit the labels.csv of today.")
+    return most[0] if "/" in most[0] else label  # it was dropped, and is made again
 
-def _changed_class(cells: Mapping[str, str]) -> bool:
-    digest = cells.get("id", "").partition("-")[2][6:]
-    return bool(digest and "class" in cells and label_digest(_unguarded(cells["class"])) != digest)
 
-# %% ../../nbs/api/inputs/answers.ipynb #a390d353
-_REMEDY = (
-    "Change only the column 'fine' of a whole labels.csv, or list your answers in a column 'answer'. "
-    "A class is changed in your own data, before `hicem fit`."
-)
+def _heirs(rows: Sequence[_Row], finder: _Finder, today: Sequence[str]) -> Callable[[str], str]:
+    written, now = defaultdict[str, list[_Row]](list), [*map(fold, today)]
+    for row in rows:
+        written[row.fine_digest].append(row)
+
+    @cache
+    def heir(label: str) -> str:
+        members = []
+        for row in written[label_digest(label)]:
+            with suppress(ValueError, IndexError):  # it has gone, or is held back
+                members += [] if row.is_changed else [now[finder.find(row)]]
+        return _heir(label, members, Counter(now))
+
+    return heir
+
+# %% ../../nbs/api/inputs/answers.ipynb #e4f02b70
+def _read_rows(path: Path, examples: Examples, options: TableOptions) -> tuple[Table, list[_Row]]:
+    table = read_table(path, [key := examples.key_column, "answer", "fine"], options)
+    own = [table.find(name) for name in (key, "class", "answer", "fine", "text" * bool(examples.texts))]
+    cells = zip(
+        *(table.columns[name] if name else [None] * len(table.rows) for name in [*own, table.find("id")]),
+        strict=True,
+    )
+    rows = [
+        _Row(*row, *(found.groups("") if (found := _ID.fullmatch(last or "")) else [""] * 3))
+        for *row, last in cells
+    ]
+    if not (own[0] or any(row.id for row in rows)) or not (own[2] or own[3]):
+        missing = table.no_such_column("answer" if own[0] else key)
+        raise ValueError(f"In {path}, {missing}. It needs the columns {key!r} and 'answer'.")
+    if not own[2] and not any(row.fine_digest for row in rows):
+        raise ValueError(
+            f"{path} lacks the column 'id' of today's labels.csv, so its changed labels cannot be told "
+            "from the others. Copy those that you changed to a new column, 'answer'."
+        )
+    return table, rows
 
 
 def read_answers(
-    path: Path, examples: Examples, keys: Sequence[str], options: TableOptions
+    path: Path,
+    examples: Examples,
+    keys: Sequence[str],
+    today: Sequence[str],  # the training rows' fine labels, as labels.csv writes them
+    options: TableOptions,
 ) -> tuple[dict[int, str], list[str]]:
     "The answers by training row, and notes; or one `ValueError` that lists all that is wrong."
-    key, finder, answers = examples.key_column, _Finder(examples, keys), dict[int, str]()
-    table = read_table(path, [key, "answer", "fine"], options)
-    names = [key, "id", "class", "answer", "fine", *["text"] * bool(examples.texts)]
-    columns = {name: table.columns[own] for name in names if (own := table.find(name))}
-    for needed in ([key, "id"], ["answer", "fine"]):
-        if not columns.keys() & needed:
-            missing = table.no_such_column(needed[0])
-            raise ValueError(f"In {path}, {missing}. It needs the columns {key!r} and 'answer'.")
-    for row, *values in zip(table.rows, *columns.values(), strict=True):
+    (table, rows), finder, answers = (
+        _read_rows(path, examples, options),
+        _Finder(examples, keys),
+        dict[int, str](),
+    )
+    heir = _heirs(rows, finder, today)
+    for number, row in zip(table.rows, rows, strict=True):
         try:
-            if _changed_class(cells := dict(zip(columns, values, strict=True))):
-                raise ValueError(f"its class was changed to {cells['class']!r}")
-            if (text := _said(cells)) and fold(answers.setdefault(finder.find(cells), text)) != fold(text):
-                table.problems.add("this example has another answer above", "Keep one answer for each.", row)
+            if not (text := _said(row)):
+                continue
+            if (position := finder.find(row)) >= len(examples.rows):
+                table.notes.append(f"Left out row {number}: {row.key!r} is held back to test the model.")
+            elif fold(answers.setdefault(position, text := heir(text))) != fold(text):
+                raise ValueError("this example has another answer above", "Keep one answer for each.")
         except ValueError as error:
-            table.problems.add(str(error), _REMEDY, row)
+            fault, remedy, *_ = *error.args, f"Write each {examples.key_column} as labels.csv does."
+            table.problems.add(fault, remedy, number)
     table.problems.raise_any()
     if not answers:
-        column = "answer" if "answer" in columns else "fine"
-        raise ValueError(f"{path} has no new answer. Fill in its column {column!r}.")
+        raise ValueError(f"{path} has no new answer for a training example.")
     return answers, table.notes
 
 # %% ../../nbs/api/inputs/answers.ipynb #971bbe4a

@@ -7,7 +7,7 @@ __all__ = ['content_ids', 'picture_ids', 'Examples', 'Located', 'locate']
 
 # %% ../../nbs/api/inputs/examples.ipynb #5a027656
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import sha256
@@ -39,7 +39,10 @@ def content_ids(items: Sequence[str] | Array) -> list[str]:
 # %% ../../nbs/api/inputs/examples.ipynb #8b952ebb
 def picture_ids(files: Sequence[Path | None]) -> list[str]:
     "The id of each file; empty for None."
-    index, known = cache_root() / "ids" / fingerprint([*map(str, files)]), {}
+    index, known = (
+        cache_root() / "ids" / fingerprint(str(min(filter(None, files), default=Path()).parent)),
+        {},
+    )
     with suppress(OSError, ValueError):
         known = json.loads(index.read_bytes())
     stats = (file and file.stat() for file in files)
@@ -48,7 +51,7 @@ def picture_ids(files: Sequence[Path | None]) -> list[str]:
     if new := {stamp: file for stamp, file in zip(stamps, files, strict=True) if file and stamp not in ids}:
         ids |= {stamp: _id(file_digest(file)) for stamp, file in progress(new.items(), "Reading pictures")}
         with suppress(OSError):
-            write_text(index, json.dumps(ids))
+            write_text(index, json.dumps(known | ids))
     return [ids.get(stamp, "") for stamp in stamps]
 
 # %% ../../nbs/api/inputs/examples.ipynb #89e09b76
@@ -85,7 +88,13 @@ class Located(NamedTuple):
     changed: list[str]  # the keys of the files that hold another picture than they did
 
 
-def locate(examples: Examples, moved_to: Path | None = None) -> Located:
+def locate(
+    examples: Examples,
+    moved_to: Path | None = None,
+    unchanged: Callable[
+        [dict[int, Path]], Collection[int]
+    ] = lambda files: (),  # which of these look the same
+) -> Located:
     "Each example's file, known by its contents."
     parts = examples.files[: len(examples.rows)], examples.files[len(examples.rows) :]
     if moved_to:
@@ -94,8 +103,9 @@ def locate(examples: Examples, moved_to: Path | None = None) -> Located:
         listed = [file if file.is_file() else None for file in map(Path, examples.files)]
     found = Located([*listed], [*examples.keys], [])
     places = dict(zip(now := picture_ids(listed), zip(listed, examples.keys, strict=False), strict=True))
-    for row, (then, own) in enumerate(zip(examples.ids, now, strict=False)):
-        if then and own and then != own:
-            found.changed.append(examples.keys[row])
-            found.files[row], found.keys[row] = places.get(then, (None, ""))
+    other = {row: file for row, file in enumerate(listed) if file and examples.ids[row] not in ("", now[row])}
+    lost = {row: file for row, file in other.items() if examples.ids[row] not in places}
+    for row in sorted(other.keys() - (unchanged(lost) if lost else ())):
+        found.changed.append(examples.keys[row])
+        found.files[row], found.keys[row] = places.get(examples.ids[row], (None, ""))
     return found

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .examples import Examples, content_ids, locate, picture_ids
+from .examples import Examples, Located, content_ids, locate, picture_ids
 from .labelled import Labelled
 from .problems import Problems
 from ..support.image_levels import Levels
@@ -75,12 +75,11 @@ def describe_source(table: Path, read: Labelled, held: Array, encoder: dict[str,
     return Source(examples, layout, *((None, encoder) if read.texts else (encoder, None)))
 
 # %% ../../nbs/api/inputs/source.ipynb #0d240da5
-def source_images(source: Source, folder: Path | None, count: int | None = None) -> list[Path]:
-    "The files of the first `count` examples; by default, of the training rows."
-    if not (examples := source.examples) or not examples.files:
-        raise ValueError("This model has no images. Make one with `hicem fit`, from a table of image paths.")
-    found, problems = locate(examples, folder), Problems("The model's list of images")
-    files = found.files[: count or len(examples.rows)]
+def source_images(
+    examples: Examples, found: Located, folder: Path | None, count: int | None = None
+) -> list[Path]:
+    "The files that were `found` of the first `count` examples; by default, of the training rows."
+    problems, files = Problems("The model's list of images"), found.files[: count or len(examples.rows)]
     for name, file, key in zip(examples.files, files, found.keys, strict=False):
         if not key:
             problems.add(f"{name} has changed since the model was fitted", "Restore it, or fit again.")
@@ -96,4 +95,6 @@ def training_images(
     folder: Path | None = None,  # where the images are, if they have moved
 ) -> list[Path]:
     "The image of each training row, in the order that `model.prototypes` counts them."
-    return source_images(model.origin_, Path(folder) if folder else None)
+    if not (examples := model.origin_.examples) or not examples.files:
+        raise ValueError("This model has no images. Make one with `hicem fit`, from a table of image paths.")
+    return source_images(examples, locate(examples, Path(folder) if folder else None), folder)

@@ -12,7 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .images import IMAGE_SUFFIXES, list_images, report_bad_files, unreadable_images
+from hicem.inputs.images import (
+    IMAGE_SUFFIXES,
+    list_images,
+    report_bad_files,
+    report_unread,
+    unread_files,
+    unreadable_images,
+)
 from .numbers import outlier_notes, read_numbers
 from .problems import Problems
 from .roles import image_column
@@ -36,6 +43,8 @@ class Unlabelled(NamedTuple):
 def _from_files(path: Path, skip: bool) -> Unlabelled:
     listed, problems, notes = list_images(path) if path.is_dir() else [path], Problems(path), list[str]()
     checked = report_bad_files(listed, unreadable_images(listed), problems, skipped=notes if skip else None)
+    if path.is_dir():
+        report_unread(unread_files(path), path, problems, notes, skip=skip)
     problems.raise_any()
     folder, images = path if path.is_dir() else path.parent, [image for image in checked if image]
     names = [image.relative_to(folder).as_posix() for image in images]

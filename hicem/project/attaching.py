@@ -41,24 +41,23 @@ def with_backbone(source: Source, given: str | Backbone, name: str | None = None
     return replace(source, backbone=describe_backbone(name, backbone))
 
 # %% ../../nbs/api/project/attaching.ipynb #223467eb
-def _described(known: Examples, features: Array, images: Any, texts: Any) -> Examples:
+def _described(known: Examples, features: Array, images: Any, texts: Any, is_fixed: bool) -> Examples:
     count = len(features)
     files = None if images is None else [Path(image).resolve() for image in images]
     texts = None if texts is None else listed_texts(texts)
     for name, items in {"images": files, "texts": texts}.items():
         if items is not None and len(items) != count:
             raise ValueError(f"{name} has {len(items)} items. Give the {count} that fit was given.")
-    if files and (ids := picture_ids(files)) != [*known.ids[:count]]:
-        if known.files and any(known.ids):
+    ids = picture_ids(files) if files else content_ids(texts) if texts else known.ids
+    if any(known.ids) and [*ids[:count]] != [*known.ids[:count]]:
+        if is_fixed:
             raise ValueError(
-                "images are not the pictures that the model was fitted on, in order. Leave them out."
+                "These are not the examples that `hicem fit` read, in its order. Leave them out."
             )
-        start = commonpath([file.parent for file in files])
-        known = replace(
-            known, ids=ids, key_column="image", keys=[f.relative_to(start).as_posix() for f in files]
-        )
-    if texts and not known.texts:
-        known = replace(known, ids=content_ids(texts), texts=texts)
+        known = replace(known, ids=ids, texts=texts or known.texts)
+        if files:
+            start = commonpath([file.parent for file in files])
+            known = replace(known, key_column="image", keys=[f.relative_to(start).as_posix() for f in files])
     return replace(known, files=[*map(str, files), *known.files[count:]]) if files else known
 
 # %% ../../nbs/api/project/attaching.ipynb #4fe73449
@@ -79,7 +78,8 @@ def attach_examples(
                 name: getattr(known, name)[:count] for name in ("ids", "keys", "classes", "files", "texts")
             }
             known, change.features = replace(known, **cut), features
-        source = replace(source, examples=(examples := _described(known, features, images, texts)))
+        is_fixed = bool(source.layout.table and (known.files or known.texts or known.keys[count:]))
+        source = replace(source, examples=(examples := _described(known, features, images, texts, is_fixed)))
         if isinstance(encoder, TextEncoder):
             source = replace(source, text_model=describe_text_model(encoder))
         elif isinstance(encoder, ImageEncoder):

@@ -20,7 +20,9 @@ from ..estimator.pictures import with_pictures
 from ..inputs.source import Source
 from .attaching import meant_backbone, with_backbone
 from .history import take_apart
-from .project import FROM_PYTHON, Project, Snapshot, create, found_in
+from .holdings import Holdings
+from .project import FROM_PYTHON, Project, Snapshot
+from .replacing import create, found_in, is_edited
 from .saving import Saved, read_model
 from ..support.progress import say
 
@@ -40,46 +42,40 @@ def _own_notes(notes: Any, source: Source) -> Any:
     return dict(item for item in notes.items() if item not in shown) or None
 
 # %% ../../nbs/api/project/classifier.ipynb #53a2fc32
-def _continues(folder: Path, found: Snapshot | None, digest: str, base: str | None) -> bool:
+def _continues(folder: Path, found: Snapshot | None, own: str, base: str | None) -> bool:
     "Whether a model goes on with the folder's project. If not it may replace that, or this is an error."
     if found is None:
         return False
-    steps, present = found.history.steps, found.history.steps[found.history.position].recipe.digest
-    if present in (digest, base):
+    steps, known = found.history.steps, [step.recipe.edits for step in found.history.steps]
+    if known[found.history.position] in (own, base):
         return True
-    if not [step for step in steps[1:] if base or step.summary != FROM_PYTHON]:
+    is_ours = not found.saved.source.layout.table and all(step.summary == FROM_PYTHON for step in steps[1:])
+    if base is None and (is_ours or not is_edited(found)):
         return False
-    if digest in (base, *(step.recipe.digest for step in steps)):
+    if own in known:
         return True
+    has = (
+        f"edits that this model lacks ({found.history.last_change})" if steps[1:] else "another model by now"
+    )
     raise ValueError(
-        f"{folder} has edits that this model lacks ({found.history.last_change}). Load it again and repeat "
-        "your own, save to another folder, or give discard_edits=True."
+        f"{folder} has {has}. Load it and repeat your own edits, "
+        "save to another folder, or give discard_edits=True."
     )
 
 
-def _save(folder: Path, saved: Saved, digest: str, base: str | None, backbone: Any) -> None:
-    def check() -> bool:
-        return _continues(folder, found_in(folder), digest, base)
-
-    if not check():
-        return _say(create(folder, saved, check=check))
+def _go_on(folder: Path, saved: Saved, own: str, base: str | None, backbone: Any) -> list[str]:
     with (project := Project(folder)).transaction() as change:
-        _continues(folder, project.now, digest, base)
+        _continues(folder, project.now, own, base)
         source = change.saved.source if backbone is None else with_backbone(change.saved.source, backbone)
         change.saved = replace(change.saved, source=source, notes=saved.notes)
-        if change.history.steps[change.history.position].recipe.digest in (digest, base):
-            change.saved = replace(change.saved, model=saved.model)
-            change.history.edit(FROM_PYTHON, saved.model.state_)
-        else:
+        if (present := change.history.steps[change.history.position].recipe.edits) not in (own, base):
             project.notes.append(
                 f"{folder} keeps its later edits, which this model lacks. hicem.load gives them."
             )
-    _say(project.notes)
-
-
-def _say(notes: list[str]) -> None:
-    for note in notes:
-        say(note)
+        elif present != own or saved.model.state_.network:
+            change.saved = replace(change.saved, model=saved.model)
+            change.history.edit(FROM_PYTHON, saved.model.state_)
+    return project.notes
 
 # %% ../../nbs/api/project/classifier.ipynb #82a3a087
 class HiCEMClassifier(Estimator):
@@ -88,6 +84,7 @@ class HiCEMClassifier(Estimator):
     source_: Any = None  # notes of your own, as JSON; they are saved with the model
     origin_: Source = Source()  # where the features came from
     bases_: Mapping[Path, str] = MappingProxyType({})  # by folder, the state that was last loaded or saved
+    features_file_: Path | None = None  # of the folder that it came from; `save` takes them along
 
     def save(
         self,
@@ -101,15 +98,22 @@ class HiCEMClassifier(Estimator):
         state, place = self.state_, Path(folder).resolve()
         source = self.origin_ if backbone is None else with_backbone(self.origin_, backbone)
         state = state if pictures is None else with_pictures(state, pictures, source.levels)
-        saved, digest = (
-            Saved(self.with_state(state), source, _own_notes(self.source_, self.origin_)),
-            take_apart(state)[0].digest,
-        )
-        if discard_edits:
-            _say(create(Path(folder), saved))
+        saved = Saved(self.with_state(state), source, _own_notes(self.source_, self.origin_))
+        own, base = take_apart(state)[0].edits, self.bases_.get(place)
+
+        def continues() -> bool:
+            return not discard_edits and _continues(
+                Path(folder), found_in(place, "discard_edits=True"), own, base
+            )
+
+        if continues():
+            notes = _go_on(Path(folder), saved, own, base, backbone)
         else:
-            _save(Path(folder), saved, digest, self.bases_.get(place), backbone)
-        self._state, self.origin_, self.bases_ = state, source, {**self.bases_, place: digest}
+            kept = Holdings(source, stored=self.features_file_)
+            notes = create(Path(folder), saved, kept.all_features if kept.has_features else None, continues)
+        for note in notes:
+            say(note)
+        self._state, self.origin_, self.bases_ = state, source, {**self.bases_, place: own}
         self.source_ = (
             self.source_ if backbone is None else {**(self.source_ or {}), "backbone": source.backbone}
         )
@@ -133,5 +137,6 @@ def load(folder: str | PathLike[str], *, backbone: str | Backbone | None = None)
     recipe = take_apart(model.state_)[0]
     shown = _shown(saved.source, is_current=saved.source.scored == recipe.network)
     model.source_, model.origin_ = {**shown, **(saved.notes or {})} if shown else saved.notes, saved.source
-    model.bases_ = {Path(folder).resolve(): recipe.digest}
+    model.bases_ = {Path(folder).resolve(): recipe.edits}
+    model.features_file_ = Path(folder, saved.features_file).resolve() if saved.features_file else None
     return model

@@ -20,10 +20,10 @@ from ..estimator.pictures import prototype_rows, with_pictures
 from ..hierarchy import trail
 from ..inputs.examples import locate
 from ..inputs.images import file_spelling
-from ..inputs.source import source_images
 from .files import LABELS, MANIFEST, changing, own_files, read_manifest
 from .labels import csv_bytes, fine_paths, in_order, labels_table, write_csv
-from .project import Project, create
+from .project import Project
+from .replacing import create
 from .saving import Saved
 from ..support.storage import atomic_path
 
@@ -59,9 +59,8 @@ def _folders(trails: Iterable[list[str]]) -> list[str]:
 def export_folders(project: Project, path: Path) -> None:
     "Write a zip file with a folder for each fine label."
     model, holdings = project.refresh().model, project.holdings
-    examples, hierarchy, moved_to = holdings.examples, model.hierarchy_, holdings.places.image_folder
-    files = source_images(holdings.source, moved_to, len(examples.keys)) if examples.files else []
-    holdings.located = locate(examples, moved_to)
+    examples, hierarchy = holdings.examples, model.hierarchy_
+    files = holdings.images(len(examples.keys)) if examples.files else []
     table = labels_table(model, holdings, fine := fine_paths(model, holdings))
     rows = table.assign(text=examples.texts) if examples.texts else table
     folders = _folders(trail(hierarchy, column) for column in range(len(hierarchy)))
@@ -122,5 +121,7 @@ def export_model(project: Project, path: Path) -> None:
 
 def export_project(project: Project, path: Path) -> None:
     "Write a zip file of the model with its examples, their features and its history."
+    with project.transaction():  # which brings a folder of an earlier release into today's form
+        pass
     with changing(project.folder):
         _zipped(project.folder, path, {})

@@ -20,7 +20,13 @@ from ..support import storage
 from ..support.storage import fingerprint
 
 # %% ../../nbs/api/project/files.ipynb #dc366fcb
-MANIFEST, LABELS, REVIEW_PAGE, HISTORY, _NEXT = "model.json", "labels.csv", "review.html", "history", ".next"
+MANIFEST, LABELS, REVIEW_PAGE, HISTORY, _NEXT = (
+    "model.json",
+    "labels.csv",
+    "review.html",
+    "history",
+    ".hicem-next",
+)
 _OURS = re.compile(
     r"((arrays|examples|training-rows)|history/\d{6})-[0-9a-f]{24}\.(safetensors|json)"
     r"|(\.(arrays|examples|training-rows|labels|model\.json)|history/\.).*\.part"

@@ -34,6 +34,14 @@ class Recipe(NamedTuple):
         return fingerprint(self)
 
     @property
+    def edits(self) -> str:
+        "Equal for states that differ only in what training gives them."
+        learnt = "network.", "accuracies", "picture."
+        return fingerprint(
+            self.description, {n: p for n, p in self.parts.items() if not n.startswith(learnt)}
+        )
+
+    @property
     def network(self) -> str | None:
         "A digest of the weights, if there are any."
         weights = {name: part for name, part in self.parts.items() if name.startswith("network.")}

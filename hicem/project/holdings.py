@@ -6,6 +6,7 @@
 __all__ = ['Places', 'encoder_of', 'Holdings', 'naming_arguments']
 
 # %% ../../nbs/api/project/holdings.ipynb #70a84a47
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -45,7 +46,6 @@ def encoder_of(source: Source, places: Places) -> ImageEncoder | TextEncoder:
     )
 
 # %% ../../nbs/api/project/holdings.ipynb #1867bd6a
-_NAMERS = "siglip", "clip", "clip-base"
 _NO_FEATURES = (
     "This model lacks its training features. Run `hicem fit` again, or in Python give them to "
     "hicem.workbench.open_workbench as X."
@@ -53,13 +53,10 @@ _NO_FEATURES = (
 
 
 @dataclass(eq=False)
-class Holdings:
-    "What is at hand of a model's examples. They are counted through the training rows, then those held back."
-
+class _Encoded:
     source: Source
     places: Places = Places()  # noqa: RUF009 (it is a tuple)
     stored: Path | Array | None = None  # the features, or their file
-    _spaces: dict[str, Space] = field(default_factory=dict)
 
     @property
     def examples(self) -> Examples:
@@ -83,7 +80,10 @@ class Holdings:
             return np.vstack([arrays[name] for name in ("features", "held_back") if name in arrays])
         if not (self.examples.complete and (self.source.text_model or self.source.backbone)):
             raise ValueError(_NO_FEATURES)
-        inputs = self.examples.texts or source_images(self.source, self.places.image_folder, len(self.keys))
+        moved_to = self.places.image_folder
+        inputs = self.examples.texts or source_images(
+            self.examples, locate(self.examples, moved_to), moved_to, len(self.examples.keys)
+        )
         self.stored = np.asarray(self.encoder.transform(inputs))
         return self.stored
 
@@ -93,9 +93,34 @@ class Holdings:
         return self.all_features[: len(self.examples.rows)]
 
     @cached_property
+    def encoder(self) -> ImageEncoder | TextEncoder:
+        "It is loaded once."
+        return encoder_of(self.source, self.places)
+
+# %% ../../nbs/api/project/holdings.ipynb #1c916c5b
+@dataclass(eq=False)
+class Holdings(_Encoded):
+    "What is at hand of a model's examples. They are counted through the training rows, then those held back."
+
+    _spaces: dict[str, Space] = field(default_factory=dict)
+
+    def _unchanged(self, files: dict[int, Path]) -> list[int]:
+        with suppress(OSError, ValueError):  # without the backbone, or a readable file, nobody can tell
+            if self.has_features and self.source.backbone:
+                then, now = self.all_features[[*files]], self.encoder.transform([*files.values()])
+                usual = np.linalg.norm(self.all_features.std(0))
+                return [*map(int, np.compress(np.linalg.norm(now - then, axis=1) <= 0.05 * usual, [*files]))]
+        return []
+
+    def images(self, count: int | None = None) -> list[Path]:
+        "Look again for the files of the first `count` examples, or of the training rows. All must be there."
+        vars(self).pop("located", None)
+        return source_images(self.examples, self.located, self.places.image_folder, count)
+
+    @cached_property
     def located(self) -> Located:
-        "Where the pictures were when first asked for."
-        return locate(self.examples, self.places.image_folder)
+        "Where the pictures were when last looked for."
+        return locate(self.examples, self.places.image_folder, self._unchanged)
 
     @property
     def keys(self) -> list[str]:
@@ -112,11 +137,6 @@ class Holdings:
         ]
 
     @cached_property
-    def encoder(self) -> ImageEncoder | TextEncoder:
-        "It is loaded once."
-        return encoder_of(self.source, self.places)
-
-    @cached_property
     def neighbours(self) -> list[tuple[Array, Array]]:
         "As `class_neighbours`."
         return class_neighbours(self.all_features, np.array(self.examples.classes))
@@ -130,9 +150,12 @@ class Holdings:
         return self._spaces[key]
 
 # %% ../../nbs/api/project/holdings.ipynb #60be564e
+_NAMERS = "siglip", "clip", "clip-base"
+
+
 def naming_arguments(holdings: Holdings) -> dict[str, Any]:
     "The examples and the encoder with which `name_children` names a model."
-    source, examples, (models, cache, device, moved_to) = holdings.source, holdings.examples, holdings.places
+    source, examples, (models, cache, device, _) = holdings.source, holdings.examples, holdings.places
     if examples.texts and examples.complete:
         encoder = holdings.encoder if source.text_model else TextEncoder(models=models, device=device)
         return {"texts": examples.texts[: len(examples.rows)], "encoder": encoder}
@@ -147,4 +170,4 @@ def naming_arguments(holdings: Holdings) -> dict[str, Any]:
     )
     view: dict[str, Any] = {"whole": own.get("whole", False), "levels": source.levels}
     encoder = ImageEncoder(own["name"], models=models, cache=cache, device=device, **view)
-    return {"images": source_images(source, moved_to), "encoder": encoder}
+    return {"images": holdings.images(), "encoder": encoder}

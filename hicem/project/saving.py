@@ -69,16 +69,28 @@ def _absolute(folder: Path, paths: Sequence[str], seed: int) -> list[str]:
     return [path if PureWindowsPath(path).drive else os.path.normpath(start / path) for path in paths]
 
 # %% ../../nbs/api/project/saving.ipynb #dabfe638
+def _read_index(text: str) -> pd.Index:
+    levels = pd.read_json(StringIO(text), orient="table")
+    return levels.set_index([*levels]).index.set_names([None] * levels.shape[1])
+
+
+def _index_text(index: pd.Index) -> str:
+    levels = index.to_frame(index=False).set_axis(map(str, range(index.nlevels)), axis=1)
+    with suppress(OverflowError, ValueError, TypeError, NotImplementedError):
+        if _read_index(text := levels.to_json(orient="table", index=False, date_unit="ns")).equals(index):
+            return str(text)
+    return str(levels.map(str).to_json(orient="table", index=False))
+
+
 def _describe(model: Estimator) -> tuple[dict[str, Any], dict[str, Array]]:
     description, arrays = state_to_stored(model.state_)
-    levels = model.index_.to_frame(index=False).set_axis(map(str, range(model.index_.nlevels)), axis=1)
-    is_plain = model.index_.equals(pd.RangeIndex(len(levels)))
+    is_plain = model.index_.equals(pd.RangeIndex(len(model.index_)))
     return description | {
         "settings": settings_to_json(model.get_params(deep=False)),
         "classes": model.classes_.tolist(),
         "classes_dtype": model.classes_.dtype.str,
         "feature_names": list(getattr(model, "feature_names_in_", [])),
-        "index": None if is_plain else levels.to_json(orient="table", index=False, date_unit="ns"),
+        "index": None if is_plain else _index_text(model.index_),
     }, arrays
 
 
@@ -89,8 +101,7 @@ def _estimator(manifest: Mapping[str, Any], arrays: Mapping[str, Array]) -> Esti
     if manifest["feature_names"]:
         model.feature_names_in_ = np.array(manifest["feature_names"], object)
     if manifest.get("index"):
-        levels = pd.read_json(StringIO(manifest["index"]), orient="table")
-        model.index_ = levels.set_index([*levels]).index.set_names([None] * levels.shape[1])
+        model.index_ = _read_index(manifest["index"])
     return model.with_state(state_from_stored(manifest, arrays))
 
 # %% ../../nbs/api/project/saving.ipynb #463b1202

@@ -6,11 +6,12 @@
 __all__ = ['old_source', 'old_history', 'old_labels', 'with_ids']
 
 # %% ../../nbs/api/project/upgrading.ipynb #9083ba91
+import ntpath
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path, PurePath
+from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 
 from ..backbones.registry import upgraded_record
@@ -31,6 +32,9 @@ def _examples(old: dict[str, Any], classes: list[Any]) -> Examples | None:
         return None
     rows, names, texts = taken("rows") or [*range(len(classes))], taken("image_names"), taken("texts")
     tested = {"keys": [], "classes": [], "texts": []} | old.pop("tested", {})
+    if files and not names and len({PureWindowsPath(file).anchor for file in files}) == 1:
+        shared = len(PureWindowsPath(ntpath.commonpath([*map(ntpath.dirname, files)])).parts)
+        names = ["/".join(PureWindowsPath(file).parts[shared:]) for file in files]
     keys = [*(names or files or map(str, rows)), *tested["keys"]]
     if files and tested["keys"]:
         start = PurePath(*PurePath(files[0]).parts[: -len(PurePath(keys[0]).parts)])

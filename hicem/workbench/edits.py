@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..estimator.classifier import Estimator
-from ..estimator.rules import clean_name, refuse_existing
+from ..estimator.rules import clean_name, is_no_answer, refuse_existing
 from ..hierarchy import Hierarchy, Side, path_step, title
 from ..project.holdings import Holdings, naming_arguments
 from ..project.project import Project, Snapshot
@@ -65,6 +65,8 @@ def _of_rows(action: str, request: Any, hierarchy: Hierarchy, holdings: Holdings
         refuse_existing(
             hierarchy, side := Side(hierarchy.index(path), request.get("positive") is not False), name
         )
+        if action == "answer" and is_no_answer(name):
+            raise ValueError(f"{name!r} is no answer. Skip the question, or give the group another name.")
         path += "/" + path_step(name, side.positive)
         place += f" \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} {name}"
     if action == "move":

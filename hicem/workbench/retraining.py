@@ -21,7 +21,8 @@ import torch
 
 from ..estimator.classifier import Estimator
 from ..estimator.fitted import as_fitted
-from ..project.project import Project, create
+from ..project.project import Project
+from ..project.replacing import create
 from ..project.saving import Saved, read_model
 from ..support.progress import watching
 from ..support.storage import load_arrays, save_arrays
