@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from .holding_back import fairness_warnings, rows_to_hold_back
+from .holding_back import rows_to_hold_back, shared_rows
 from .options import show_notes
 from .summary import held_back_scores
 from ..estimator.discovery import LimitWarning
 from ..estimator.outliers import OutlierWarning
+from ..estimator.repeats import find_repeats, joined_groups
 from ..inputs.labelled import Labelled
 from ..project.classifier import HiCEMClassifier
 from ..support.storage import Array
@@ -27,10 +28,10 @@ _SETTINGS = ("depth", "sides", "method", "max_children", "n_children", "max_epoc
 def held_back_rows(examples: Labelled, features: Array, given: dict[str, Any]) -> Array:
     "Which examples are kept from training."
     share = (0.0 if examples.concepts.empty else 0.2) if given["hold_back"] is None else given["hold_back"]
-    held = rows_to_hold_back(examples, share, given["seed"])
-    if share and examples.groups is not None and not held.any():
-        reason = "too few rows are in groups that can be spared; each class needs several groups"
-        show_notes([f"Warning: nothing is held back, since {reason}. Check --group."])
+    held = rows_to_hold_back(examples, features, share, given["seed"])
+    if share and not held.any():
+        remedy = "different examples." if examples.groups is None else "groups. Check --group."
+        show_notes([f"Nothing is held back, since each class needs more {remedy}"])
     return held
 
 
@@ -51,12 +52,22 @@ def fitted(examples: Labelled, features: Array, rows: Array, given: dict[str, An
         show_notes([f"Warning: {message.replace('n_children', '--children')}"])
     return model
 
+# %% ../../nbs/api/cli/learning.ipynb #4eaa785e
+def _trials(groups: Array | None, rows: Array) -> dict[str, Any]:
+    if groups is None or not rows.any():
+        return {}
+    sizes = np.unique(groups[rows], return_counts=True)[1]
+    return {"groups": len(sizes), "trials": float(sizes.sum() ** 2 / (sizes @ sizes))}
+
 
 def scored(model: HiCEMClassifier, examples: Labelled, features: Array, held: Array) -> dict[str, Any]:
     "As JSON, how well `model` does on the `held` rows."
     held_back = features[held], examples.classes[held], examples.concepts[held]
-    scores: dict[str, Any] = {**held_back_scores(model, *held_back, examples.classes[~held])}
-    if examples.groups is not None:
-        sizes = np.unique(examples.groups[held], return_counts=True)[1]
-        scores |= {"groups": len(sizes), "trials": float(sizes.sum() ** 2 / (sizes @ sizes))}
-    return scores | {"warnings": fairness_warnings(examples, features, held)}
+    groups = joined_groups(repeats := find_repeats(features, examples.classes), examples.groups)
+    scores = held_back_scores(model, *held_back, examples.classes[~held]) | _trials(groups, held)
+    if shared := shared_rows(examples, repeats, held):
+        apart = held & ~np.any([*shared.values()], axis=0)
+        right = (model.predict(features[held]) == examples.classes[held])[apart[held]]
+        scores["shared"] = {tie: int(rows.sum()) for tie, rows in shared.items()}
+        scores["apart"] = {"rows": len(right), "model": int(right.sum())} | _trials(groups, apart)
+    return scores

@@ -17,29 +17,26 @@ from ..hierarchy import Hierarchy
 from ..project.classifier import HiCEMClassifier
 from ..support.storage import Array
 
-# %% ../../nbs/api/cli/summary.ipynb #1f2d70ac
+# %% ../../nbs/api/cli/summary.ipynb #dd7a59d0
 def held_back_scores(
     model: HiCEMClassifier, features: Array, classes: Array, concepts: pd.DataFrame, training_classes: Array
-) -> dict[str, int]:
+) -> dict[str, Any]:
     "How many held-back rows there are, and how many each way of answering gets right."
     names, counts = np.unique(training_classes, return_counts=True)
-    # Top-level concepts come first, in the table's order; their paths may be escaped.
-    corrections = concepts.set_axis(model.hierarchy_.paths[: concepts.shape[1]], axis=1)
-    if not concepts.shape[1]:  # the classes are the concepts, and correcting those would only give the answer
-        right = {"model": model.predict(features), "majority": names[counts.argmax()]}
-        sizes = {"concepts": len(model.hierarchy_), "rows": len(classes)}
-        return sizes | {name: int((classes == answers).sum()) for name, answers in right.items()}
-    swapped = features[lenders(len(features)).numpy()]
-    return {
-        "concepts": len(model.hierarchy_),  # merging or dropping changes this, and outdates the scores
-        "rows": len(classes),
-        "model": int((model.predict(features) == classes).sum()),
-        "corrected": int((model.predict(features, interventions=corrections) == classes).sum()),
-        "swapped": int((model.predict(swapped, interventions=corrections) == classes).sum()),
-        "majority": int((classes == names[counts.argmax()]).sum()),
-    }
+    answers = {"model": model.predict(features), "majority": names[counts.argmax()]}
+    if concepts.shape[1]:  # otherwise the classes are the concepts, and correcting those gives the answer
+        # Top-level concepts come first, in the table's order; their paths may be escaped.
+        corrections = concepts.set_axis(model.hierarchy_.paths[: concepts.shape[1]], axis=1)
+        for name, rows in {
+            "corrected": features,
+            "swapped": features[lenders(len(features)).numpy()],
+        }.items():
+            answers[name] = model.predict(rows, interventions=corrections)
+    # Merging or dropping changes the number of concepts, and outdates the scores.
+    sizes = {"concepts": len(model.hierarchy_), "rows": len(classes)}
+    return sizes | {name: int((classes == own).sum()) for name, own in answers.items()}
 
-
+# %% ../../nbs/api/cli/summary.ipynb #eefce55b
 def _leakage_line(scores: Mapping[str, Any]) -> str:
     own, swapped = (scores[name] / scores["rows"] for name in ("corrected", "swapped"))
     verdict = f"{100 * (own - swapped):.1f} points rest on what the concepts do not say"
@@ -54,22 +51,37 @@ def _wilson(share: float, trials: float) -> tuple[float, float]:
     return max(0.0, (centre - spread) / (1 + pull)), (centre + spread) / (1 + pull)
 
 
+def _accuracy(scores: Mapping[str, Any]) -> str:
+    share, groups = scores["model"] / scores["rows"], scores.get("groups", scores["rows"])
+    low, high = _wilson(share, scores.get("trials", groups))
+    counted = f", from {groups:,} group{'s' * (groups > 1)}" if groups < scores["rows"] else ""
+    return f"{share:.1%} (95% interval {low:.0%} to {high:.0%}{counted})"
+
+
+def _sharing_lines(scores: Mapping[str, Any]) -> list[str]:
+    if not (apart := scores.get("apart")):
+        return []
+    ties = " and ".join(f"{count:,} held-back rows {tie}" for tie, count in scores["shared"].items())
+    return [
+        f"That may flatter the model: {ties}.",
+        f"Accuracy on the {apart['rows']:,} rows that share nothing: {_accuracy(apart)}"
+        if apart["rows"]
+        else "None is left for a fair test. --hold-back 0.2 makes a split that keeps such rows together.",
+    ]
+
+# %% ../../nbs/api/cli/summary.ipynb #d9d91c51
 def accuracy_lines(scores: Mapping[str, Any] | None) -> list[str]:
     "`held_back_scores` in words."
     if not scores:
         return ["No rows were held back, so accuracy was not measured."]
     rows, corrected = scores["rows"], [scores["corrected"]] if "corrected" in scores else []
-    trials = scores.get("trials", scores.get("groups", rows))
-    low, high = _wilson(scores["model"] / rows, trials)
-    interval = f"95% interval {low:.0%} to {high:.0%}" + (
-        f", from {scores['groups']:,} groups" if "groups" in scores else ""
-    )
     return [
-        f"Accuracy on {rows:,} held-back rows: {scores['model'] / rows:.1%} ({interval})",
+        f"Accuracy on {rows:,} held-back rows: {_accuracy(scores)}",
+        *_sharing_lines(scores),
         *(f"With the table's concepts given as corrections: {right / rows:.1%}" for right in corrected),
         *([_leakage_line(scores)] if "swapped" in scores and rows > 1 else []),
         f"Always answering with the commonest class: {scores['majority'] / rows:.1%}",
-        *scores.get("warnings", []),
+        *scores.get("warnings", []),  # in some stored models
     ]
 
 # %% ../../nbs/api/cli/summary.ipynb #acd0dbfe

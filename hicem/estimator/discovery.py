@@ -17,6 +17,7 @@ from .tree import LabelledTree, release_uncovered
 from ..hierarchy import Hierarchy, Side, grow
 from ..models.flat import CEM
 from ..splitting.candidates import Candidates, check_sides, split_side
+from ..splitting.copies import Copies, first_equal
 from ..splitting.cuts import Cutter
 from ..splitting.keeping import keep_candidates
 from ..splitting.registry import as_splitter, find_splitter
@@ -85,10 +86,12 @@ def space_for(features: Array, top_labels: Array, seed: int) -> Space:
 
 def cut_into(count: int, space: Space, members: Array, path: str, seed: int) -> Selection:
     "`count` children of the concept at `path`, which these `members` have."
-    cutter = Cutter(space.view(members), seed) if members.sum() >= max(count, 2) else None
+    counted, standing = space.copies.once(members)
+    seen = members & np.isin(np.arange(len(members)), counted)
+    cutter = Cutter(space.view(seen), seed) if seen.sum() >= max(count, 2) else None
     if cutter is None or count > len(cutter.sample) or (groups := cutter.groups(count)).max() + 1 < count:
         raise ValueError(f"{path!r} has too few different examples for {count} groups. Ask for fewer.")
-    return as_selection(cutter, members, groups)
+    return as_selection(cutter, seen, groups).take(counted[standing])
 
 # %% ../../nbs/api/estimator/discovery.ipynb #ca578abc
 def _together(
@@ -98,6 +101,7 @@ def _together(
     labels: Array,
     present: Array,
     counts: Mapping[int, int],  # by column
+    copies: Copies,
     selection: Mapping[str, Any],
 ) -> dict[Side, Selection]:
     "The children of the sides that are not split one by one."
@@ -109,16 +113,18 @@ def _together(
     are_varieties = selection.get("method", "clustering") == "clustering" and _show_one_thing(top)
     if not (counts or are_varieties):
         return {}
-    space, found = space_for(unscaled, top, seed), {}
+    counted, standing = copies.once(first_equal(present))
+    features, present = features[counted], present[counted]
+    space, found = space_for(unscaled[counted], top[counted], seed), {}
     for column, count in progress(counts.items(), "Splitting the classes", unit="parent"):
         members = present[:, column] & (count > 1)
-        whole = Selection.largest_first(len(labels), np.arange(0), np.zeros((0, 0)), np.zeros(0))
+        whole = Selection.largest_first(len(present), np.arange(0), np.zeros((0, 0)), np.zeros(0))
         found[column] = cut_into(count, space, members, hierarchy.paths[column], seed) if count > 1 else whole
     if are_varieties and (rest := [column for column in hierarchy.levels[-1] if column not in found]):
         for column, varieties in zip(rest, find_varieties(space, present[:, rest], limit, seed), strict=True):
             overlapping = plainly_overlapping(features, present[:, column], limit or _FIRST_LIMIT, seed)
             found[column] = overlapping or varieties
-    return {Side(column, True): children for column, children in found.items()}
+    return {Side(column, True): children.take(standing) for column, children in found.items()}
 
 # %% ../../nbs/api/estimator/discovery.ipynb #46f833f1
 class LimitWarning(UserWarning):
@@ -149,6 +155,7 @@ def split_concepts(
     second_cem: CEM | None = None,  # the other view that "paper-clustering" needs: same concepts and features
     unscaled: Array | None = None,  # the features before they were standardised
     counts: Mapping[int, int] | None = None,  # by column: how many children a concept is to have
+    copies: Copies | None = None,  # rows that count once; by default, each row counts
     **selection: Any,  # method, max_children, random_state and device, as for `HiCEMClassifier`
 ) -> LabelledTree:
     "The CEM's hierarchy with sub-concepts, numbered from 1, under each concept of its deepest level."
@@ -162,11 +169,14 @@ def split_concepts(
     names, parts = {}, [(labels, probs, np.full(len(hierarchy), np.nan))]
     to_split = [Side(column, sign) for column in hierarchy.levels[-1] for sign in signs]
     unscaled, counts = features if unscaled is None else unscaled, counts or {}
-    chosen = _together(hierarchy, features, unscaled, labels, present, counts, selection)
+    copies, sizes = copies or Copies(*[np.arange(len(labels))] * 2), {}
+    chosen = _together(hierarchy, features, unscaled, labels, present, counts, copies, selection)
     for side in progress(to_split, "Splitting the concepts", unit="side"):
-        members, own = present[:, side.concept] == side.positive, [view[:, side.concept] for view in views]
+        counted, standing = copies.once(members := present[:, side.concept] == side.positive)
+        own, sizes[side] = [view[counted, side.concept] for view in views], members[counted].sum()
         try:
-            found = chosen.get(side) or _children(own, features, members, **selection)
+            found = chosen.get(side)
+            found = found or _children(own, features[counted], members[counted], **selection).take(standing)
         except ValueError as error:  # a user's splitter cannot say which concept it was given
             path = hierarchy.paths[side.concept]
             raise ValueError(f"Could not split {members.sum()} examples under {path!r}: {error}") from error
@@ -177,7 +187,7 @@ def split_concepts(
         _warn_of_limits(
             [hierarchy.paths[side.concept] for side in free],
             [len(names[side]) for side in free],
-            [(present[:, side.concept] == side.positive).sum() for side in free],
+            [sizes[side] for side in free],
             selection.get("max_children") or (None if method in _OURS else _FIRST_LIMIT),
         )
     grown, activations, stability = (np.concatenate(part, -1) for part in zip(*parts, strict=True))

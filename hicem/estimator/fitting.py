@@ -18,7 +18,8 @@ from sklearn.utils import check_random_state
 from torch import Tensor
 
 from .discovery import split_concepts
-from .holding_out import hold_out
+from .holding_out import KEPT, hold_out
+from .repeats import find_repeats, joined_groups
 from .scaling import fit_scaling
 from .settings import check_settings, counts_by_column
 from .state import State, frozen_network, row_keys
@@ -27,6 +28,7 @@ from ..hierarchy import Hierarchy
 from ..models.flat import CEM
 from ..models.hicem import HiCEM
 from ..models.obedient import ObedientHiCEM
+from ..splitting.markers import without_markers
 from ..support.runtime import pick_device, seeded
 from ..support.storage import Array
 from ..support.threads import sharing_the_machine
@@ -138,9 +140,11 @@ def fit_hicem(trainer: Trainer, tree: LabelledTree, cem_accuracy: float) -> HiCE
     return chosen.remember(trainer.labels, _labels_to_remember(tree, trainer.labels.numpy()))
 
 # %% ../../nbs/api/estimator/fitting.ipynb #74fc1b07
-def grow_tree(trainer: Trainer, cem: CEM, labels: Array, depth: int, **splitting: Any) -> LabelledTree:
-    "Up to `depth` levels of sub-concepts below those of `cem`."
-    features, probs = trainer.features.numpy(), predict(cem, trainer.features).concept_probs.numpy()
+def grow_tree(
+    trainer: Trainer, cem: CEM, features: Array, labels: Array, depth: int, **splitting: Any
+) -> LabelledTree:
+    "Up to `depth` levels of sub-concepts below those of `cem`, found in these scaled `features`."
+    probs = predict(cem, trainer.features).concept_probs.numpy()
     tree = LabelledTree(cem.hierarchy, labels, probs, np.full(labels.shape[1], np.nan))
     splitting |= {"random_state": trainer.seed, "device": str(pick_device(trainer.device))}
     for level in range(depth):
@@ -175,6 +179,13 @@ def _with_network(state: State, trainer: Trainer) -> State:
     return replace(state, network=frozen, accuracies=accuracies)
 
 # %% ../../nbs/api/estimator/fitting.ipynb #8e9893e3
+def _kinds(tree: LabelledTree, groups: Array) -> Array:
+    "The rows whose group is most of a discovered concept."
+    children = (tree.labels[:, np.isfinite(tree.stability)] == 1).T
+    commonest = [(np.bincount(groups[child]), child.sum()) for child in children if child.any()]
+    return np.isin(groups, [counts.argmax() for counts, size in commonest if 2 * counts.max() > size])
+
+
 @sharing_the_machine()
 def fit_state(
     settings: Mapping[str, Any],  # the estimator's, checked
@@ -187,11 +198,18 @@ def fit_state(
     "Everything that `fit` learns."
     scaling, counts = fit_scaling(features), counts_by_column(settings.get("n_children"), hierarchy)
     seed = int(check_random_state(settings["random_state"]).randint(2**31 - 1))
+    repeats, measured = find_repeats(features, targets), without_markers(features)
+    groups, are_guessed = joined_groups(repeats, groups), groups is None
     trainer = _trainer(settings, scaling(features).float(), targets, seed, groups)
     cem = trainer.fit(CEM, hierarchy, labels)
     depth = settings["depth"] if settings["hierarchy"] is None else 0
     splitting = {name: settings[name] for name in ("sides", "method", "max_children")}
-    tree = grow_tree(trainer, cem, labels, depth, unscaled=features, counts=counts, **splitting)
+    splitting |= {"unscaled": measured, "counts": counts, "copies": repeats.copies}
+    tree = grow_tree(trainer, cem, scaling(measured).float().numpy(), labels, depth, **splitting)
+    if are_guessed and groups is not None and (kinds := _kinds(tree, groups))[trainer.held_out.numpy()].any():
+        groups = np.where(kinds, KEPT, groups)
+        trainer = _trainer(settings, trainer.features, targets, seed, groups)
+        cem = trainer.fit(CEM, hierarchy, labels)
     accuracies = np.array([trainer.commonest_share(), trainer.accuracy(cem), np.nan])
     state = State(scaling, tree, None, targets, row_keys(trainer.features), seed, accuracies, groups)
     return _with_network(state, trainer)

@@ -114,7 +114,9 @@ def groups_from_scores(view: Array, scores: Array) -> Array:
 def split_by_scores(state: State, top: int, names: Sequence[str], scores: Array, space: Space) -> State:
     "`state` with a child of `top` for each of the `names` that some of its members fit."
     members = on_side(state.tree, Side(top, True))
-    view = space.view(members)
-    used, groups = np.unique(groups_from_scores(view, scores), return_inverse=True)
+    view, (counted, standing) = space.view(members), space.copies.once(members)
+    seen, place = np.isin(np.flatnonzero(members), counted), members[counted].cumsum() - 1
+    chosen = groups_from_scores(view[seen], scores[seen])[place[standing[members]]]
+    used, groups = np.unique(chosen, return_inverse=True)
     activations = np.eye(len(used))[groups] * typicality(on_sphere(view), groups)[:, None]
     return _with_children(state, top, members, [names[n] for n in used], activations, np.nan * used)

@@ -13,6 +13,7 @@ import torch
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
+from ..splitting.markers import find_markers
 from ..support.storage import Array
 
 # %% ../../nbs/api/estimator/scaling.ipynb #35c171b5
@@ -29,5 +30,8 @@ class Scaling(NamedTuple):
 
 def fit_scaling(features: Array) -> Scaling:
     "The scaling for these training features."
-    scaler = StandardScaler().fit(features.astype(np.float64))
+    measured = features.astype(np.float64)
+    for column, rows in find_markers(features).items():
+        measured[rows, column] = np.nan
+    scaler = StandardScaler().fit(measured)
     return Scaling(scaler.mean_, scaler.scale_, np.array(min(1.0, 8 / features.shape[1] ** 0.5)))

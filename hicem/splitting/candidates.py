@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from scipy import sparse
+from sklearn import config_context
 
 from ..hierarchy import Side
 from ..support.storage import Array
@@ -83,7 +84,8 @@ def split_side(
     on_side = embeddings[rows]
     if np.allclose(on_side, on_side[0], rtol=1e-6, atol=0):
         return Candidates(nothing, f"all {len(rows)} embeddings on this side are the same")
-    codes = _codes(splitter, on_side)
+    with config_context(transform_output="default"):  # a DataFrame cannot hold sparse codes
+        codes = _codes(splitter, on_side)
     if codes.shape[0] != len(rows) or not (codes.data >= 0).all():
         raise ValueError(
             f"{type(splitter).__name__} must give a row of activations for each of the {len(rows)} examples, "

@@ -44,6 +44,12 @@ class Selection:
         whole[rows] = activations[:, order]
         return cls(whole > 0, whole, (whole > 0).sum(0), stability[order])
 
+    def take(self, rows: Array) -> "Selection":
+        "For other examples, each of which has the labels of one of these `rows`."
+        kept = self.labels[rows].any(0)
+        activations = self.activations[rows][:, kept]
+        return self.largest_first(len(rows), np.arange(len(rows)), activations, self.stability[kept])
+
 # %% ../../nbs/api/splitting/selection.ipynb #eca0e6be
 MIN_SUPPORT = 10  # examples that a child needs
 MIN_MEMBERS = 40  # examples that a side needs
