@@ -15,8 +15,9 @@ from synthetic_plates import synthetic_plates
 
 from hicem import CEM, Concept, HiCEM, HiCEMClassifier, Hierarchy, load
 from hicem.estimator.holding_out import hold_out
-from hicem.estimator.outliers import OutlierWarning, outlying_rows
+from hicem.estimator.outliers import OutlierWarning
 from hicem.hierarchy import MAX_LEVELS, hierarchy_from_json
+from hicem.splitting.markers import find_markers
 from hicem.splitting.sae import BatchTopKSAE
 
 X, y, TRUTH = synthetic_plates(200)
@@ -38,13 +39,13 @@ def test_groups_stay_whole_and_every_class_keeps_rows(seed):
 
 
 def test_knowing_the_person_no_longer_passes_for_knowing_the_class(tmp_path):
-    rng, person = np.random.default_rng(0), np.arange(400) % 100
-    photos = rng.normal(size=(100, 64))[person] + 0.01 * rng.normal(size=(400, 64))
+    rng, person = np.random.default_rng(0), np.arange(400) % 50
+    photos = rng.normal(size=(50, 64))[person] + rng.normal(size=(400, 64))  # too unlike to be repeats
     coin, model = (
-        rng.integers(2, size=100)[person],
+        rng.integers(2, size=50)[person],
         brief(max_epochs=10, learning_rate=0.02, validation_fraction=0.3),
     )
-    assert model.fit(photos, coin, concepts=coin).validation_accuracy_["HiCEM"] > 0.85
+    assert model.fit(photos, coin, concepts=coin).validation_accuracy_["HiCEM"] > 0.8
     model.fit(photos, coin, concepts=coin, groups=[f"synthetic person {n}" for n in person]).save(tmp_path)
     assert model.validation_accuracy_["HiCEM"] < 0.7
     assert load(tmp_path).refit(photos, coin).validation_accuracy_.equals(model.validation_accuracy_)
@@ -80,7 +81,7 @@ def test_a_code_for_missing_is_named_by_row_and_column():
 def test_a_code_is_found_in_one_row_or_many(rows, high, code):
     column = np.random.default_rng(0).integers(high, size=300).astype(float)
     column[rows] = code
-    assert outlying_rows(column).tolist() == list(rows)
+    assert np.flatnonzero(find_markers(column[:, None])[0]).tolist() == list(rows)
 
 
 def test_ordinary_columns_have_no_outliers(seed):
@@ -88,7 +89,7 @@ def test_ordinary_columns_have_no_outliers(seed):
     rectified = (rng.normal(size=(40, 500)) - np.linspace(0, 4, 40)[:, None]).clip(0)
     others = [rng.lognormal(size=500), rng.poisson(0.1, 500), np.arange(500) == 3, np.zeros(500)]
     two_kinds = rng.normal(np.arange(500) % 4 == 0, 0.01)
-    assert not any(outlying_rows(column).size for column in [*rectified, *others, two_kinds])
+    assert not any(find_markers(column[:, None]) for column in [*rectified, *others, two_kinds])
 
 
 def chain(levels):

@@ -13,9 +13,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..estimator.outliers import OUTLIER_REMEDY, outlying_rows
 from .problems import describe_rows
 from .tables import Table
+from ..splitting.markers import find_markers, is_code
 from ..support.storage import Array
 
 # %% ../../nbs/api/inputs/numbers.ipynb #88464581
@@ -117,14 +117,12 @@ def read_numbers(table: Table, columns: Sequence[str], decimal: str | None = Non
 
     return np.column_stack([read(column) for column in columns])
 
-# %% ../../nbs/api/inputs/numbers.ipynb #c851790e
+# %% ../../nbs/api/inputs/numbers.ipynb #1a43f44f
 def outlier_notes(table: Table, columns: Sequence[str], features: Array) -> list[str]:
-    "A warning for each of the first ten columns whose scaling a few values would wreck."
-    found = ((name, outlying_rows(values)) for name, values in zip(columns, features.T, strict=True))
-    notes = [
-        f"Warning: column {name!r} has {table.columns[name][far[0]]}, far from its other values, "
-        f"in {describe_rows(table.rows[position] for position in far)}."
-        for name, far in found
-        if len(far)
-    ]
-    return [*notes[:10], OUTLIER_REMEDY] if notes else []
+    "A note for each of the first ten columns that have a code for a missing value."
+    return [
+        f"The column {columns[column]!r} has {table.columns[columns[column]][coded[0]]} in "
+        f"{describe_rows(table.rows[position] for position in coded)}, which seems to mark a missing value."
+        for column, marked in find_markers(features).items()
+        if len(coded := np.flatnonzero(marked)[is_code(features[marked, column])])
+    ][:10]
