@@ -112,6 +112,13 @@ def test_a_blank_row_in_every_group_leaves_rows_to_hold_back_and_is_reported(fit
     )
 
 
+def test_a_class_that_is_one_row_is_tested_and_reported(fit):
+    features, classes, _ = kinds(200, width=40)
+    features[classes == 0] = features[0]
+    said, trained = fit(features, classes, *AT_RANDOM)
+    assert np.bincount(classes[~trained]).tolist() == [20, 20] and "the 20 rows that share nothing" in said
+
+
 @pytest.mark.parametrize("coded", [lambda flags: flags, lambda flags: np.c_[flags, 1 - flags]])
 def test_rows_that_are_equal_by_chance_are_scored_as_new_ones_would_be(coded):
     flags, new = np.random.default_rng(0).integers(2, size=(2, 600, 3))

@@ -7,6 +7,7 @@ __all__ = ['rows_to_hold_back', 'shared_rows']
 
 # %% ../../nbs/api/cli/holding_back.ipynb #64495890
 import numpy as np
+import pandas as pd
 
 from ..estimator.holding_out import hold_out
 from ..estimator.repeats import Repeats, find_repeats, joined_groups
@@ -18,8 +19,12 @@ def rows_to_hold_back(examples: Labelled, features: Array, share: float, seed: i
     "Which examples are kept from training."
     if examples.held_back is not None:
         return examples.held_back
-    groups = joined_groups(find_repeats(features, examples.classes), examples.groups) if share else None
-    return hold_out(examples.classes, share, seed, groups)
+    if not share:
+        return np.zeros(len(features), bool)
+    copies, sets = find_repeats(features, examples.classes)
+    is_uniform = pd.Series(sets).groupby(examples.classes).transform("nunique").to_numpy() == 1
+    repeats = Repeats(copies, np.where(is_uniform, np.arange(len(sets)), sets))
+    return hold_out(examples.classes, share, seed, joined_groups(repeats, examples.groups))
 
 # %% ../../nbs/api/cli/holding_back.ipynb #42ef49bd
 def shared_rows(examples: Labelled, repeats: Repeats, held: Array) -> dict[str, Array]:

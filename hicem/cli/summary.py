@@ -66,7 +66,7 @@ def _sharing_lines(scores: Mapping[str, Any]) -> list[str]:
         f"That may flatter the model: {ties}.",
         f"Accuracy on the {apart['rows']:,} rows that share nothing: {_accuracy(apart)}"
         if apart["rows"]
-        else "None is left for a fair test. --hold-back 0.2 makes a split that keeps such rows together.",
+        else "No row is left for a fair test. If the split is the table's own, give --hold-back 0.2.",
     ]
 
 # %% ../../nbs/api/cli/summary.ipynb #d9d91c51

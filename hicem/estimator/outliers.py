@@ -19,8 +19,9 @@ class OutlierWarning(UserWarning):
 
 def warn_of_outliers(features: Array, names: Sequence[str] | None = None) -> None:
     "Warn once, naming the first such value in each of the first few columns."
+    labels = range(features.shape[1]) if names is None else names
     found = [
-        f"{features[rows, column][0]:g} in row {rows.argmax()}, column {column if names is None else names[column]!r}"
+        f"{features[rows, column][0]:g} in row {rows.argmax()}, column {labels[column]!r}"
         for column, rows in find_markers(features).items()
     ]
     if found:

@@ -21,7 +21,7 @@ def is_code(values: Array) -> Array:
     "Which of these numbers look like codes."
     distinct, positions = np.unique(np.abs(values.astype(np.float64)), return_inverse=True)
     digits = (f"{value:.5e}"[:7].replace(".", "") for value in distinct)
-    return np.array([bool(_CODE.fullmatch(own)) for own in digits], bool)[positions]
+    return np.asarray(np.array([bool(_CODE.fullmatch(own)) for own in digits], bool)[positions])
 
 # %% ../../nbs/api/splitting/markers.ipynb #c8969e03
 def _far_values(column: Array) -> Array:
@@ -33,9 +33,9 @@ def _far_values(column: Array) -> Array:
         usual, weights, far = values[:size], counts[:size], values[size:]
         mean = np.average(usual, weights=weights)
         spread = np.average((usual - mean) ** 2, weights=weights) ** 0.5
-        if np.abs(far - mean).min() > max(10 * spread, 2 * np.abs(usual - mean).max()) and (
-            weights.sum() - weights.max() >= 10 or (is_code(far) & (np.abs(far) >= 99)).all()
-        ):
+        least = np.maximum(10 * spread, np.where(is_code(far), 2, 10) * np.abs(usual - mean).max())
+        can_tell = weights.sum() - weights.max() >= 10 or (is_code(far) & (np.abs(far) >= 99)).all()
+        if can_tell and (np.abs(far - mean) > least).all():
             return far
     return values[:0]
 

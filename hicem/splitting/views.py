@@ -59,7 +59,7 @@ def make_space(features: Array, classes: Array, seed: int) -> Space:
         solver = "covariance_eigh" if points.shape[1] <= 1200 else "randomized"
         components = PCA(min(256, len(points)), svd_solver=solver, random_state=seed)
         points = components.set_output(transform="default").fit_transform(points)
-    residuals = points - group_means(points, classes)[classes].astype(np.float32)
+    residuals: Array = points - group_means(points, classes)[classes].astype(np.float32)
     return Space(points, residuals, find_copies(features))
 
 # %% ../../nbs/api/splitting/views.ipynb #4bb76c76
