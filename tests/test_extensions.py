@@ -103,6 +103,16 @@ def test_a_dataset_without_a_bank_runs_what_needs_none(tmp_path):
     assert "no concept bank" in results.reason("Greys", "HiCEM + Concept Splitting (sae-2)")
 
 
+def test_the_short_schedule_does_not_starve_a_small_dataset(tmp_path):
+    rng, kind = np.random.default_rng(0), np.arange(300) % 10
+    codes = rng.permutation(np.unpackbits(np.arange(32, dtype=np.uint8)[:, None], axis=1)[:, 3:])[:10]
+    images = [np.uint8(100 * np.tile(codes[k], (5, 1)) + rng.integers(50, size=(5, 5))) for k in kind]
+    concepts = {f"stripe {n}": codes[kind, n] for n in range(5)}  # which decide the class
+    hicem.register_dataset(hicem.image_dataset("Stripes", images, kind, concepts), "pixels")
+    results = run_plan(make_plan(make_request("quick", "Stripes", 0, "cbm", "cpu", output_dir=tmp_path)))
+    assert results.summary("Stripes", "CBM", "task_accuracy").mean > 0.9
+
+
 def test_the_command_line_takes_the_backbone_and_the_splitter(tmp_path):
     shade = np.arange(120) % 4
     for row, value in enumerate(shade):

@@ -4,6 +4,7 @@ import errno
 import os
 import tarfile
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -67,21 +68,28 @@ def test_embeddings_gathered_in_blocks_are_those_of_predict(tmp_path):
     assert np.array_equal(members, (expected.concept_probs[:, side.concept] > 0.5) == side.positive)
 
 
-def test_without_a_bank_a_sample_is_split_and_every_example_trains(tmp_path, monkeypatch):
+def test_without_a_bank_a_sample_is_split_and_every_example_is_labelled(tmp_path, monkeypatch):
     whole, trained, train = shapes(Sizes(700, 30, 30)), [], stages.train
     coarse = {name: replace(split, bank=split.bank[:, :0]) for name, split in whole.splits.items()}
     synthetic = replace(whole, name="ImageNet", hierarchy=top_level(whole.hierarchy), **coarse)
+    sample, truth = np.isin(np.arange(700), np.random.default_rng(0).permutation(700)[:400]), whole.train.bank
+
+    def true_children(cem, features, provided, **options):
+        return SimpleNamespace(hierarchy=whole.hierarchy, labels=np.hstack([provided, truth[sample]]))
+
+    monkeypatch.setattr(without_bank, "split_concepts", true_children)
     for module in (without_bank, diagnostics):
         monkeypatch.setattr(module, "MAX_SAMPLE", 400)
     monkeypatch.setattr(stages, "train", lambda *a, **k: trained.append(a[1]) or train(*a, **k))
     results = run(tmp_path, load=lambda _: synthetic)
 
     labels, entries = trained[-1].concepts.numpy()[:, 5:], results.records[0].sub_concepts
-    assert len(labels) == 700 and np.isnan(labels).all(1).sum() == 300
-    for column, entry in zip(labels.T == 1, entries, strict=True):
+    assert np.array_equal(labels[sample], truth[sample])
+    assert (labels.sum(1) == 3).all()  # one shape, one colour and one background
+    assert (labels == truth)[~sample, 4:].mean(0).min() > 0.97  # thumbnails show colours, and hardly shapes
+    for column, entry in zip(truth.T & sample, entries, strict=True):
         counts = np.bincount(whole.train.labels[column])
         assert (entry["labelled"], entry["classes"][0][1]) == (column.sum(), counts.max())
-        assert whole.train.concepts[column, whole.hierarchy.index(entry["path"].rpartition("/")[0])].all()
     assert any("on 400 random training examples" in note for note in diagnostics.names_table(results).notes)
 
 

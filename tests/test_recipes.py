@@ -1,19 +1,22 @@
 """The two recipes of the paper, and what their records say of themselves."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 from sklearn.dummy import DummyClassifier
-from sklearn.metrics import precision_score
+from sklearn.metrics import accuracy_score, precision_score, roc_auc_score
 
 from hicem.paper.names import Method
 from hicem.paper.records import load_results
+from hicem.paper.run import cost
 from hicem.paper.run.discovery import cem_sides, discover_with_sae
 from hicem.paper.run.parameters import make_request
 from hicem.paper.run.plan import make_plan
 from hicem.paper.run.profiles import PROFILES
 from hicem.paper.run.runner import run_plan
+from hicem.paper.run.scoring import auc_by_batch
 from hicem.paper.run.stages import Trial
 from hicem.paper.show.tables import results_table
 from hicem.splitting.sae import BatchTopKSAE
@@ -79,6 +82,38 @@ def test_precision_dead_share_and_majority_rate_agree_with_plain_counts(folder):
     guess = DummyClassifier().fit(train.concepts, train.labels).score(test.concepts, test.labels)
     table = results_table(load_results(folder), 3).cells.set_index("Method")
     assert table.loc["Guessing the commonest class", "MNIST-ADD"] == f"{guess:.3f}"
+
+
+def test_the_authors_auc_is_scikit_learns_in_each_batch_or_else_the_accuracy():
+    rng = np.random.default_rng(0)
+    probs, truth = rng.random((600, 2)), rng.random((600, 2)) < 0.3
+    truth[256:512, 1] = True
+    scores, sizes = [], []
+    for rows, column in product([slice(256), slice(256, 512), slice(512, 600)], range(2)):
+        p, t = probs[rows, column], truth[rows, column]
+        scores.append(accuracy_score(t, p > 0.5) if t.all() else roc_auc_score(t, p))
+        sizes.append(len(t))
+    assert auc_by_batch(probs, truth) == pytest.approx(np.average(scores, weights=sizes))
+
+
+def test_with_one_test_batch_the_authors_auc_is_the_whole_sets(folder):
+    metrics = record(folder, Method.HICEM).metrics
+    for name in ("provided_concept_auc", "discovered_concept_auc"):
+        assert metrics[f"{name}_by_batch"] == pytest.approx(metrics[name])
+
+
+def test_both_ways_to_split_are_timed_in_both_forms_up_to_fifty_clusters(tmp_path, monkeypatch):
+    request, counts, fit = plan_for(tmp_path, "cem").request, [], cost.fit_plain
+    monkeypatch.setattr(
+        cost, "fit_plain", lambda model, *rest: counts.append(model.count) or fit(model, *rest)
+    )
+    (experiment,) = request.profile.experiments
+    experiment = replace(experiment, skipped={}, clustering={"max_clusters": 3, "iterations": 1})
+    profile = replace(request.profile, experiments=(experiment,))
+    (timed,) = run_plan(make_plan(replace(request, profile=profile, methods=(Method.COST,)))).records
+    assert counts[:-1] == [*range(2, 51)] and timed.setup["settings"]["clustering"]["max_clusters"] == 50
+    forms = product(["plain", "tuned"], ["sae", "clustering"])
+    assert {f"{form}_{method}_seconds" for form, method in forms} < timed.metrics.keys()
 
 
 def test_the_full_profile_has_the_papers_autoencoder():

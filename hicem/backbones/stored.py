@@ -7,7 +7,7 @@ __all__ = ['Pieces', 'StoredFeatures', 'EncodedFeatures']
 
 # %% ../../nbs/api/backbones/stored.ipynb #863682b0
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -33,6 +33,8 @@ class StoredFeatures:
     load: Callable[[str], Array] = field(repr=False)  # from a split's name to (examples, features) floats
     precision: str = "float32"  # in which they were computed
     text_model: ImageTextBackbone | None = None  # the backbone, for work that compares them with texts
+    texts: Mapping[str, Array] = field(default_factory=dict, repr=False)  # embeddings, which spare that model
+    cosines_with: tuple[str, ...] = ()  # the phrases, if the features are cosines with their embeddings
 
     def pieces(self, shards: int = 0) -> Pieces:
         "The work that `load` needs done, in pieces of that many `shards`."

@@ -46,9 +46,12 @@ def text_model(space: Workspace, role: str) -> ImageTextBackbone | None:
 
 def embedded_text(space: Workspace, role: str, texts: Sequence[str]) -> Array:
     "`texts` as the image-text model in `role` encodes them."
+    if isinstance(source := space.backbones[role], StoredFeatures) and source.texts.keys() >= set(texts):
+        return np.stack([source.texts[text] for text in texts])
     if (model := text_model(space, role)) is None:
-        name = space.backbones[role].name
-        raise ValueError(f"The {role} backbone, {name}, cannot encode text. Use CLIP or SigLIP, or skip it.")
+        raise ValueError(
+            f"The {role} backbone, {source.name}, cannot encode text. Use CLIP or SigLIP, or skip it."
+        )
     encode = partial(model.encode_text, texts, device=space.device)
     inputs = [versions_of("text"), model.identity, str(model.precision(space.device)), list(texts)]
     return space.stage(inputs, lambda: {"embeddings": encode()}, "encoding text")["embeddings"]
@@ -66,12 +69,15 @@ def _accuracy(space: Workspace, logits: Array) -> float:
 # %% ../../../nbs/api/paper/run/baselines.ipynb #34b0807d
 def _fit_label_free(trial: Trial, features: dict[str, Array], cutoff: float) -> LabelFreeCBM:
     space, dataset = trial.workspace, trial.workspace.dataset
-    text = embedded_text(space, "teacher", _phrases(space).label_free)
+    source, phrases = space.backbones["teacher"], _phrases(space).label_free
+    is_scored = isinstance(source, StoredFeatures) and source.cosines_with == phrases
+    text = None if is_scored else embedded_text(space, "teacher", phrases)
 
     def fit() -> dict[str, Array]:
         teacher = space.raw_features("teacher")
         train, validation = (
-            TeacherScores(features[n], similarities(teacher[n], text)) for n in ("train", "validation")
+            TeacherScores(features[n], teacher[n] if text is None else similarities(teacher[n], text))
+            for n in ("train", "validation")
         )
         task = dataset.train.labels, len(dataset.classes), LabelFreeSettings(presence_cutoff=cutoff)
         return fit_label_free(train, validation, *task, seed=trial.seed, device=space.device)._asdict()

@@ -53,6 +53,7 @@ class Experiment:
         default_factory=dict
     )  # likewise, for the methods with a stage
     presence_cutoffs: tuple[float, ...] = (0.26,)  # the LF-CBM's; validation accuracy chooses among several
+    least_batches: int = 1  # in an epoch of an added dataset, whose batches shrink to give that many
 
     def __post_init__(self) -> None:
         if not all(self.skipped.values()):
@@ -60,7 +61,8 @@ class Experiment:
 
     def role_for(self, role: str) -> str:
         "The role whose backbone serves as `role`."
-        return "main" if role == "text" and role not in self.backbones else role
+        fallback = {"names": "text", "text": "main"}.get(role)
+        return self.role_for(fallback) if fallback and role not in self.backbones else role
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         "With other values of some fields. For `training` and `sae`, give only the settings that change."

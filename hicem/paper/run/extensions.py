@@ -6,6 +6,7 @@
 __all__ = ['register_dataset', 'register_method', 'added_recipes', 'extended']
 
 # %% ../../../nbs/api/paper/run/extensions.ipynb #3a7caeae
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -23,6 +24,7 @@ from .scoring import Outcome, score_model
 from .stages import Trial
 from ...splitting.registry import SPLITTERS
 from ...support.provenance import own_code
+from ...training import TrainingSettings
 
 # %% ../../../nbs/api/paper/run/extensions.ipynb #1ba1b4f5
 _datasets: dict[str, Callable[[Experiment], Experiment]] = {}
@@ -37,6 +39,12 @@ def _check_name(name: str, built_in: tuple[str, ...], added: Mapping[str, Any]) 
             raise ValueError(f"The name {name!r} is too like {str(other)!r}. Change a letter or a digit.")
 
 # %% ../../../nbs/api/paper/run/extensions.ipynb #ab01f916
+def _training(plain: Experiment, examples: int) -> TrainingSettings:
+    if examples > (plain.least_batches - 1) * plain.training.batch_size:
+        return plain.training
+    return replace(plain.training, batch_size=math.ceil(examples / plain.least_batches))
+
+
 def register_dataset(
     dataset: Dataset,  # from `image_dataset`
     backbone: str = "dinov2-small",
@@ -51,7 +59,8 @@ def register_dataset(
     def adapt(plain: Experiment) -> Experiment:
         notes = "; ".join(filter(None, [plain.departures, *(f"its own {name}" for name in changes)]))
         own = replace(plain, dataset=dataset.name, load=lambda _: dataset, backbones=roles, departures=notes)
-        own = replace(replace(own, presence_cutoffs=cutoffs), **changes)
+        own = replace(own, presence_cutoffs=cutoffs, training=_training(plain, len(dataset.train.labels)))
+        own = replace(own, **changes)
         own = skipping(own, () if backbone in ("clip", "siglip") else NEED_CLIP, "it needs CLIP or SigLIP")
         need_bank = [*_splitter_recipes(), *(method for method in Method if method not in WITHOUT_BANK)]
         return own if dataset.hierarchy.sub_concepts else skipping(own, need_bank, "there is no concept bank")

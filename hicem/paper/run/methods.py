@@ -18,6 +18,7 @@ from ...models.flat import CBM, CEM
 from ...models.hicem import HiCEM
 from ..names import Method, as_released
 from .baselines import label_free_cbm, learned_pcbm, pcbm, pcbm_h
+from .cost import time_splitting
 from hicem.paper.run.discovery import (
     cem_sides,
     dead_share,
@@ -182,7 +183,10 @@ _IN_BETWEEN = {
     Method.MLP_POSITIVE: _varied(_UNNAMED, head="mlp", sides="positive"),
     Method.MLP_CBM: _varied(_CBM, head="mlp"),
 }
-_OURS = {Method.OURS: Recipe(_ours, stages=_SPLIT)}
+_OURS = {
+    Method.OURS: Recipe(_ours, stages=_SPLIT),
+    Method.COST: Recipe(time_splitting, ("main", "second"), stages=("training", "sae", "timing")),
+}
 RECIPES: dict[str, Recipe] = dict(
     [*_AS_WRITTEN.items(), *_AS_RELEASED.items(), *_OURS.items(), *_IN_BETWEEN.items()]
 )

@@ -75,7 +75,7 @@ class Job(NamedTuple):
 def _jobs(request: Request, workspace: Workspace, method: str) -> list[Job]:
     dataset, recipe, jobs = workspace.dataset, request.recipes[method], []
     setup = record_setup(request.profile.name, workspace, recipe)
-    named, namer = recipe.names and workspace.vocabulary, workspace.experiment.role_for("text")
+    named, namer = recipe.names and workspace.vocabulary, workspace.experiment.role_for("names")
     if named:
         setup["named_by"] = workspace.backbones[namer].name
     inputs = fingerprint(
@@ -121,7 +121,7 @@ def _add(plan: Plan, experiment: Experiment) -> None:
         dataset = experiment.load(sources)
     except MissingData as error:
         return plan.leave_out(name, methods, error, "a usable copy of the dataset")
-    naming = [experiment.role_for("text")] * any(recipe.names for recipe in methods.values())
+    naming = [experiment.role_for("names")] * any(recipe.names for recipe in methods.values())
     for role in dict.fromkeys([*_roles(experiment, methods.values()), *naming]):
         try:
             backbones[role] = experiment.backbones[role](sources)

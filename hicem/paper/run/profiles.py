@@ -76,6 +76,7 @@ _ONE_SIDED: dict[str, str] = dict.fromkeys(
 def _paper(dataset: str, load: Callable[[Sources], Dataset], **settings: Any) -> Experiment:
     settings.setdefault("skipped", _NO_ONE_HOT | _ONE_SIDED)
     experiment = Experiment(dataset, load, _PAPER_BACKBONES, **settings)
+    experiment = skipping(experiment, [Method.COST] * (dataset != "MNIST-ADD"), "it is timed on MNIST-ADD")
     return skipping(experiment, [Method.TEXT_CEM], "the CEM above has that backbone")
 
 
@@ -124,7 +125,7 @@ def _on_a_cpu(experiment: Experiment, **changes: Any) -> Experiment:
         stage_departures={**experiment.stage_departures, "clustering": "at most 12 clusters"},
         presence_cutoffs=SIGLIP_CUTOFFS,
     )
-    return replace(smaller, **changes)
+    return skipping(replace(smaller, **changes), [Method.COST], "it is timed on the paper's backbone only")
 
 
 def _on_resnet(experiment: Experiment) -> Experiment:
@@ -189,6 +190,7 @@ _QUICK = _reduced(
     backbones=_GRIDS,
     sae={"dict_size": 2048, "epochs": 150, "learning_rate": 2e-3, "aux_weight": 0.0},
     clustering={"max_clusters": 8},
+    least_batches=16,  # as in 4,000 examples
     departures="short training",
     stage_departures={
         "sae": "SAE of 2,048 features, 150 epochs, no auxiliary loss",

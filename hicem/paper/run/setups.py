@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...datasets.base import Dataset
+from .cost import timed_clustering
 from .experiments import Experiment
 from .methods import Recipe
 from .stages import Workspace
@@ -32,6 +33,7 @@ def _settings(experiment: Experiment, stage: str) -> dict[str, Any]:
         "training": scale | {"head": experiment.head, "training": asdict(experiment.training)},
         "sae": {"sides": experiment.sides, "sae": sae},
         "clustering": {"sides": experiment.sides, "clustering": dict(experiment.clustering)},
+        "timing": {"clustering": timed_clustering(experiment)},
         "splitter": {"sides": experiment.sides},
         "selection": {"sides": "positive"},
         "label-free": {"presence_cutoffs": list(experiment.presence_cutoffs)},

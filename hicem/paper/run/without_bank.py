@@ -11,6 +11,10 @@ from collections import Counter
 from typing import Any
 
 import numpy as np
+from sklearn.dummy import DummyClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from ...datasets.base import Dataset
 from ...estimator.discovery import split_concepts
@@ -20,7 +24,7 @@ from ...models.hicem import HiCEM
 from ..names import MAX_SAMPLE
 from .naming import best_words
 from .scoring import Outcome, score_model
-from .stages import Trial
+from .stages import Trial, Workspace
 from ...support.provenance import versions_of
 from ...support.storage import Array, scratch_array
 
@@ -47,6 +51,28 @@ def _select(trial: Trial, rows: Array) -> tuple[Hierarchy, Array]:
     found = space.stage(inputs, select, "selection")
     return hierarchy_from_json(json.loads(found["hierarchy"].tobytes())), found["labels"]
 
+# %% ../../../nbs/api/paper/run/without_bank.ipynb #68493d9d
+_BLOCK = 16_384  # rows
+
+
+def _label_every_row(space: Workspace, hierarchy: Hierarchy, rows: Array, sampled: Array) -> Array:
+    features, concepts = space.features()["train"].numpy(), space.dataset.train.concepts
+    labels = scratch_array((len(features), sampled.shape[1]), np.float32, space.cache)
+    labels.fill(0)
+    labels[rows] = sampled
+    for side in dict.fromkeys(map(hierarchy.side_of, hierarchy.sub_concepts)):
+        columns = np.array(hierarchy.children(side)) - hierarchy.n_top
+        members = concepts[:, side.concept] == side.positive
+        if not len(rest := np.setdiff1d(np.flatnonzero(members), rows)):
+            continue
+        given = sampled[members[rows]][:, columns]
+        _, first, kinds = np.unique(np.nan_to_num(given, nan=-1), True, True, axis=0)
+        model = LogisticRegression(max_iter=1000) if len(first) > 1 else DummyClassifier()
+        model = make_pipeline(StandardScaler(), model).fit(features[rows[members[rows]]], kinds.ravel())
+        for block in np.split(rest, range(_BLOCK, len(rest), _BLOCK)):
+            labels[block[:, None], columns] = given[first[model.predict(features[block])]]
+    return labels
+
 # %% ../../../nbs/api/paper/run/without_bank.ipynb #0207f94a
 def _commonest_classes(dataset: Dataset, rows: Array) -> list[list[Any]]:
     counts = Counter(dataset.train.labels[rows].tolist()).most_common(3)
@@ -57,9 +83,7 @@ def hicem_without_bank(trial: Trial) -> Outcome:
     "HiCEM + Concept Splitting for a dataset that has no concept bank."
     space, size = trial.workspace, len(trial.workspace.dataset.train.labels)
     hierarchy, sampled = _select(trial, rows := _sample(size, trial.seed))
-    labels = scratch_array((size, sampled.shape[1]), np.float32, space.cache)
-    labels.fill(np.nan)
-    labels[rows] = sampled
+    labels = _label_every_row(space, hierarchy, rows, sampled)
     epochs = (space.experiment.training.max_epochs + 1) // 2  # the paper's 25, after the CEM's 50
     outcome = score_model(trial, trial.fit(HiCEM, hierarchy, labels, max_epochs=epochs))
     paths, members = hierarchy.paths[hierarchy.n_top :], sampled == 1

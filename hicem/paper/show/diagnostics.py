@@ -156,7 +156,7 @@ def names_table(results: Results) -> Table:
         notes.append("Naming was not run: it needs an image-text model and the vocabulary.")
     if any(record.setup["sizes"]["train"] > MAX_SAMPLE for record in records):
         sample = f"{MAX_SAMPLE:,} random training examples"
-        notes.append(f"Sub-concepts were chosen, counted and named on {sample}.")
+        notes.append(f"Sub-concepts were chosen, counted and named on {sample}. A probe labelled the rest.")
     notes += setup_notes(results, ["ImageNet"], [Method.HICEM])
     cells = pd.DataFrame(
         rows, columns=["Sub-concept", "Names, best first", "Training examples", "Commonest classes"]

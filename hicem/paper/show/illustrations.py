@@ -16,6 +16,7 @@ from ..names import Method
 from ..records import Record, Results
 from .diagrams import hicem_diagram, splitting_diagram, sub_concepts_diagram
 from .style import new_figure, paper_style, save_figure
+from ...support.downloads import MissingData
 
 # %% ../../../nbs/api/paper/show/illustrations.ipynb #ae84f496
 _TOP_SIX = "top digit > 3/top digit is 6"
@@ -41,6 +42,12 @@ def _examples(panel: SubFigure, dataset: Dataset, record: Record, entry: dict[st
     panel.suptitle(title + names.replace("$", r"\$"), size=9)
 
 # %% ../../../nbs/api/paper/show/illustrations.ipynb #fe982778
+def _not_run(reason: str) -> Figure:
+    figure = new_figure(5, 0.6)
+    figure.text(0.5, 0.5, f"Figure 12 not run: {reason}", ha="center", va="center", color="0.4")
+    return figure
+
+
 @paper_style()
 def examples_figure(results: Results, dataset: Dataset | None, path: str = _TOP_SIX) -> Figure:
     "Sixteen random examples of the sub-concept matched to `path`, from the first seed that has it."
@@ -49,9 +56,11 @@ def examples_figure(results: Results, dataset: Dataset | None, path: str = _TOP_
     if dataset is None or not found:
         ran = dataset and results.of(dataset.name, Method.HICEM)
         reason = "no seed matched this concept" if ran else "it needs HiCEM + Concept Splitting on MNIST-ADD"
-        figure = new_figure(5, 0.6)
-        figure.text(0.5, 0.5, f"Figure 12 not run: {reason}", ha="center", va="center", color="0.4")
-        return figure
+        return _not_run(reason)
+    try:
+        dataset.train.images[0]
+    except MissingData:
+        return _not_run("it needs MNIST's files; give DOWNLOAD=yes")
     figure = new_figure(4.4 * len(found), 5.2)
     for panel, match in zip(figure.subfigures(1, len(found), False, wspace=0.08)[0], found, strict=True):
         _examples(panel, dataset, *match)
