@@ -11,6 +11,7 @@ from hicem.paper.records import load_results
 from hicem.paper.reported import reported_numbers
 from hicem.paper.show.contents import CONTENTS
 from hicem.paper.show.illustrations import save_illustrations
+from hicem.paper.show.verdicts import VERDICTS
 
 ROOT = project_root()
 NBS = ROOT / "nbs"
@@ -70,21 +71,35 @@ def test_the_readme_repeats_the_published_figures():
 
 
 def shown_tally(notebook):
-    "The rows of the tally, as the page's stored output has them."
+    "The counts of each verdict under the two recipes, as the page's stored output has them."
     cells = json.loads((NBS / notebook).read_text("utf-8"))["cells"]
     (cell,) = [cell for cell in cells if "tally_table(results)" in "".join(cell["source"])]
     (output,) = cell["outputs"]
-    rows = re.findall(r"(As \w+)\D+(\d+)\D+(\d+)\D+(\d+)", "".join(output["data"]["text/markdown"]))
-    return {recipe: [*map(int, counts)] for recipe, *counts in rows}
+    rows = re.findall(r"\| ([A-Za-z ]+) \| (\d+) \| (\d+) \|", "".join(output["data"]["text/markdown"]))
+    return {kind.lower(): [*map(int, counts)] for kind, *counts in rows}
 
 
-def test_the_home_page_tallies_the_verdicts():
-    verdicts = pd.read_csv(ROOT / "figures" / "verdicts.csv").query("Topic != 'Chance'")
+def test_the_home_page_and_the_readme_tally_the_verdicts():
+    lines = pd.read_csv(ROOT / "figures" / "verdicts.csv").query("topic != 'Chance'")
+    given = lines.drop_duplicates(["claim", "recipe"])
     counted = {
-        recipe: [(verdicts[column] == kind).sum() for kind in ("holds", "does not hold", "not tested here")]
-        for recipe, column in {"As written": "Verdict", "As released": "Verdict as released"}.items()
+        kind: [
+            len(given[(given.recipe == r) & (given.verdict == kind)]) for r in ("as written", "as released")
+        ]
+        for kind in VERDICTS
     }
     assert shown_tally("index.ipynb") == shown_tally("results/verdicts.ipynb") == counted
+    readme = (ROOT / "README.md").read_text("utf-8")
+    stated = re.findall(r"(\d+) (?:are )?(?:supported|mixed|inconclusive|contradicted|not tested)", readme)
+    assert [*map(int, stated)] == [written for written, _ in counted.values()]
+
+
+def test_the_readme_counts_the_cells_that_agree():
+    ours, theirs = (pd.read_csv(ROOT / "data" / name) for name in ("results/results.csv", "reported.csv"))
+    cells = theirs.dropna(subset="mean").merge(ours, on=["table", "method", "dataset"])
+    gaps = cells.query("dataset in ['MNIST-ADD', 'SHAPES']").eval("abs(mean_x - mean_y)")
+    sentence = f"{(gaps <= 0.03 + 1e-9).sum()} of the paper's {len(gaps)} numbers"
+    assert sentence in (ROOT / "README.md").read_text("utf-8")
 
 
 def test_every_captioned_figure_is_stored_with_its_notebook():

@@ -105,10 +105,21 @@ class Results:
         reasons = {(d, as_written(row)): why for (d, row), why in self.not_run.items() if _stays(row)}
         return Results(tuple(records), reasons)
 
+    def by_recipe(self) -> dict[str, "Results"]:
+        "These results as written and, if that was run, as released."
+        return {"as written": self} | ({"as released": self.as_released()} if self.has_both_recipes else {})
+
     def title(self, dataset: str) -> str:
         "What to call `dataset` beside our numbers."
         sources = (r.setup.get("source", "") for r in self.records if r.dataset == dataset)
         return "Tiny ImageNet" if any(source.startswith("Tiny ImageNet") for source in sources) else dataset
+
+    def is_stand_in(self, dataset: str) -> bool:
+        "Whether other images took the place of the paper's. A partial copy of its own is no stand-in."
+        remade = any(
+            r.setup.get("coverage") for r in self.records if r.dataset == dataset == "PseudoKitchens"
+        )
+        return remade or self.title(dataset) != dataset
 
     def ran(self, dataset: str) -> bool:
         "Whether `dataset` has any record."

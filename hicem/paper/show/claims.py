@@ -6,6 +6,7 @@
 __all__ = ['BEATS', 'SIMILAR', 'NO_WORSE', 'HIGH', 'CLAIMS', 'Measure', 'Bar', 'Claim']
 
 # %% ../../../nbs/api/paper/show/claims.ipynb #4ee6dfc1
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -46,22 +47,21 @@ class Measure(NamedTuple):
         points = [100 * (ours[seed] - theirs[seed]) for seed in ours if seed in theirs]
         return np.round(points, 9)  # so that rounding error cannot decide a tie
 
-# %% ../../../nbs/api/paper/show/claims.ipynb #ffce520f
+# %% ../../../nbs/api/paper/show/claims.ipynb #53756613
 class Bar(NamedTuple):
-    "What the values of a measure must do."
+    "Where the mean of a measure must lie, in points."
 
-    words: str
-    is_met: Callable[[Array], bool]
+    low: float
+    high: float = math.inf
+
+    @property
+    def words(self) -> str:
+        text = f"above {self.low:g}" if self.high == math.inf else f"between {self.low:g} and {self.high:g}"
+        return text.replace("-", "−")
 
 
-def _mean_at_least(level: float) -> Bar:
-    return Bar(f"mean at least {level:g}".replace("-", "−"), lambda values: bool(values.mean() >= level))
-
-
-BEATS = Bar("above 0 in every seed", lambda values: bool((values > 0).all()))
-SIMILAR = Bar("mean between −2 and 2", lambda values: bool(abs(values.mean()) <= 2))
-NO_WORSE = _mean_at_least(-2)
-HIGH = _mean_at_least(85)  # the lowest that the paper's Table 1 reports for a HiCEM
+BEATS, SIMILAR, NO_WORSE = Bar(0), Bar(-2, 2), Bar(-2)
+HIGH = Bar(85)  # the lowest that the paper's Table 1 reports for a HiCEM
 
 # %% ../../../nbs/api/paper/show/claims.ipynb #a2350b97
 class Claim(NamedTuple):
@@ -126,18 +126,21 @@ def _like_the_hicem(quantity: tuple[str, _Reading], method: Method) -> tuple[Mea
     return _test(quantity, SIMILAR, Method.HICEM, method)
 
 
+def _saving(record: Record) -> float | None:
+    sae, clustering = (record.metrics.get(f"plain_{method}_seconds") for method in ("sae", "clustering"))
+    return 1 - sae / clustering if sae is not None and clustering else None
+
+
+_SAVING = Measure("the percentage of clustering's time that it saves, in plain forms", _saving, Method.COST)
 _CLUSTERING = (
     Claim("Clustering also finds sub-concepts", _test(_WITHIN, BEATS, Method.PARENT, Method.CLUSTERING)),
     Claim("Its task accuracy is like the autoencoder's", _like_the_hicem(_ACCURACY, Method.CLUSTERING)),
     Claim("So is its provided-concept AUC", _like_the_hicem(_PROVIDED, Method.CLUSTERING)),
     Claim("Correcting its sub-concepts helps about as much", _like_the_hicem(_FINE_GAIN, Method.CLUSTERING)),
     Claim("So does correcting provided concepts", _like_the_hicem(_COARSE_GAIN, Method.CLUSTERING)),
-    Claim(
-        "The autoencoder is cheaper to run",
-        "we try fewer clusters than the paper, which would flatter clustering",
-    ),
+    Claim("The autoencoder is cheaper to run", (_SAVING, BEATS), ("MNIST-ADD",)),
 )
-_PERFECT = _mean_at_least(99)
+_PERFECT = Bar(99)
 _ONE_HOT = (
     Claim("One-hot codes are recovered almost perfectly", _test(_DISCOVERED, _PERFECT, None, Method.ONE_HOT)),
     Claim("Task accuracy is like that with a CEM's embeddings", _like_the_hicem(_ACCURACY, Method.ONE_HOT)),

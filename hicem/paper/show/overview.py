@@ -25,6 +25,7 @@ from .tables import TITLES
 _Series = dict[str, list[float]]
 _OURS = {"marker": "o", "color": PALETTE["blue"]}
 _RIVAL = {"marker": "s", "color": PALETTE["orange"]}
+_OUR_RECIPE = {"marker": "^", "color": PALETTE["green"]}
 _REPORTED = {"marker": "D", "color": "0.35", "markerfacecolor": "white"}
 
 
@@ -110,15 +111,20 @@ def accuracy_answer(results: Results) -> Answer:
 
 # %% ../../../nbs/api/paper/show/overview.ipynb #5757effb
 def corrections_answer(results: Results) -> Answer:
-    "What correcting every discovered sub-concept does, with the hierarchy and without."
+    "What correcting every discovered sub-concept does, with the hierarchy, without it, and by our recipe."
 
     def gains(method: Method) -> _Series:
         found = {d: [r for r in results.of(d, method) if "discovered" in r.curves] for d in _BANKED}
         return {d: accuracy_changes(rs, "discovered")[:, -1].tolist() for d, rs in found.items() if rs}
 
-    ours = gains(Method.HICEM)
-    series = {"HiCEM": (ours, _OURS), "same concepts, no tree": (gains(Method.FLAT), _RIVAL)}
-    sentence = f"Correcting all of them changes accuracy by{_extremes(ours, ' {:+.1f} ({})')} points."
+    papers, ours = gains(Method.HICEM), gains(Method.OURS)
+    series = {
+        "HiCEM": (papers, _OURS),
+        "no tree": (gains(Method.FLAT), _RIVAL),
+        "our recipe": (ours, _OUR_RECIPE),
+    }
+    sentence = f"Correcting all of them changes accuracy by{_extremes(papers, ' {:+.1f} ({})')} points."
+    sentence += f" With our own recipe, by{_extremes(ours, ' {:+.1f} ({})')}." * bool(ours)
     return Answer(_dots("Change in accuracy (points)", series, zero=True), sentence)
 
 # %% ../../../nbs/api/paper/show/overview.ipynb #d9c06f07
@@ -137,9 +143,7 @@ def _pairs(results: Results, metric: str) -> dict[str, list[tuple[float, float]]
 @paper_style()
 def agreement_with_paper(results: Results) -> Figure:
     "Reported against reproduced, with a row of panels for each recipe that was run."
-    recipes = {"as written": results}
-    if results.has_both_recipes:
-        recipes["as released"] = results.as_released()
+    recipes = results.by_recipe()
     figure = new_figure(8, 0.4 + 2.6 * len(recipes), dpi=130)
     grid, key = figure.subplots(len(recipes), len(TITLES), squeeze=False), {}
     for row, (recipe, records) in zip(grid, recipes.items(), strict=True):

@@ -7,8 +7,7 @@ __all__ = ['Notes', 'Table', 'save_table']
 
 # %% ../../../nbs/api/paper/show/typesetting.ipynb #536c38ea
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -63,20 +62,12 @@ class Table:
     cells: pd.DataFrame  # text, as it is to be read
     notes: tuple[str, ...] = ()
     numbers: pd.DataFrame | None = None  # what the CSV holds, if not `cells`
-    links: Mapping[str, str] = field(default_factory=dict)  # on its page: where a cell with this text leads
 
     def _rows(self) -> list[list[str]]:
         return [[*map(str, row)] for row in [self.cells.columns, *self.cells.itertuples(index=False)]]
 
-    def to_markdown(self, *, linked: bool = False) -> str:
-        def cell(text: str) -> str:
-            return (
-                f"[{_markdown(text)}]({self.links[text]})"
-                if linked and text in self.links
-                else _markdown(text)
-            )
-
-        header, *body = [[*map(cell, row)] for row in self._rows()]
+    def to_markdown(self) -> str:
+        header, *body = [[*map(_markdown, row)] for row in self._rows()]
         # Pandoc shares out the width in proportion to these rules.
         rules = [":" + "-" * min(max(3, *map(len, column)), 40) for column in zip(header, *body, strict=True)]
         grid = "\n".join(f"| {' | '.join(row)} |" for row in [header, rules, *body])
@@ -99,7 +90,7 @@ class Table:
         return "\n".join([self.caption, *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)])
 
     def _repr_markdown_(self) -> str:
-        return self.to_markdown(linked=True)
+        return self.to_markdown()
 
     def __repr__(self) -> str:
         return f"Table({self.name!r})"
