@@ -12,7 +12,7 @@ from PIL import Image
 from sklearn.compose import ColumnTransformer
 from torch import nn
 
-from hicem import ImageEncoder
+from hicem import HiCEMClassifier, ImageEncoder, load
 from hicem.backbones.registry import describe_backbone, named_backbone, restore_backbone
 from hicem.cli.main import main
 from hicem.support.image_files import levels_of, open_image
@@ -117,6 +117,22 @@ def marked_at_the_edge(count):
     pictures = np.full((count, 12, 60), 100, np.uint8)
     pictures[:, :, :6] = 4 * np.arange(count)[:, None, None]
     return list(pictures)
+
+
+def test_a_model_saved_with_its_backbones_name_sees_the_same_or_refuses(tmp_path):
+    wide = marked_at_the_edge(20)
+    twelve = [deep_png(tmp_path / f"{n}.png", COLOURS / n) for n in range(1, 21)]
+    for pictures in (wide, twelve):
+        X = (own := encoder()).fit_transform(pictures)
+        model = HiCEMClassifier(depth=0, max_epochs=1, random_state=0).fit(X, np.arange(20) < 10)
+        for backbone in ("pixels", own.backbone_):
+            model.save(tmp_path / "model", backbone=backbone)
+            restored = encoder(restore_backbone(load(tmp_path / "model").source_["backbone"]))
+            if pictures is twelve and backbone == "pixels":
+                with pytest.raises(ValueError, match=r"backbone=encoder\.backbone_"):
+                    restored.fit_transform(pictures)
+            else:
+                assert np.array_equal(restored.fit_transform(pictures[:2]), X[:2])
 
 
 def test_pictures_that_come_out_the_same_are_refused_or_if_few_named():

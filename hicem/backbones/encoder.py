@@ -85,7 +85,7 @@ class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         models: str | PathLike[str] | None = None,  # local weights, as models/OWNER/MODEL/
         cache: str | PathLike[str] | bool = True,  # a folder; True for the user's cache, False for none
         device: str = "auto",
-        whole: bool | None = None,  # squash pictures, and crop nothing
+        whole: bool | None = None,  # squash pictures, and crop nothing; by default, if given a name
         levels: Levels | str | None = None,  # (black, white) in deep images; "auto", as for a name, measures
         exact: bool = False,  # float32 on any CPU, and large JPEGs decoded whole
     ) -> None:
@@ -102,7 +102,7 @@ class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         elif X is not None:
             self.levels_ = None if isinstance(X, Images) else levels_of(listed_pictures(X))
         found = given if isinstance(given, Backbone) else named_backbone(given, models)
-        whole, levels = bool(self.whole), vars(self).get("levels_")
+        whole, levels = by_name if self.whole is None else self.whole, vars(self).get("levels_")
         self.backbone_ = (found.exact() if self.exact else found).viewing(whole, levels)
         self._width = 0
         return self

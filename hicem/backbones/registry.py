@@ -104,8 +104,8 @@ def describe_backbone(name: str, backbone: Backbone, device: str = "auto") -> di
 
 def as_recorded(record: Mapping[str, Any], backbone: Backbone) -> Backbone:
     "`backbone`, viewing pictures as the one in `record` did, and taking only the short cuts that it took."
-    if not record:
-        return backbone
+    if not record:  # as `ImageEncoder` views pictures by default
+        return backbone.viewing(whole=True)
     halves = backbone.tolerates_bfloat16 and record.get("precision", "float32") != "float32"
     own = replace(backbone, tolerates_bfloat16=halves, reduces_jpegs=record.get("reduces_jpegs", False))
     own = replace(own, sees_faint=record.get("sees_faint", False)).viewing(levels=record.get("levels"))
