@@ -2925,6 +2925,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                   'hicem/project/classifier.py'),
                                           'hicem.project.classifier.HiCEMClassifier.save': ( 'api/project/classifier.html#hicemclassifier.save',
                                                                                              'hicem/project/classifier.py'),
+                                          'hicem.project.classifier._check_backbone': ( 'api/project/classifier.html#_check_backbone',
+                                                                                        'hicem/project/classifier.py'),
                                           'hicem.project.classifier._continues': ( 'api/project/classifier.html#_continues',
                                                                                    'hicem/project/classifier.py'),
                                           'hicem.project.classifier._go_on': ( 'api/project/classifier.html#_go_on',

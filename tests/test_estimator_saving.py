@@ -18,7 +18,7 @@ import pandas as pd
 import pytest
 from synthetic_plates import KNOWN, synthetic_plates
 
-from hicem import HiCEMClassifier, load
+from hicem import HiCEMClassifier, ImageEncoder, load
 from hicem.backbones.resnet import tiny
 from hicem.support.storage import UnreadableFile
 
@@ -197,5 +197,13 @@ def test_loading_and_predicting_import_no_compiler_and_no_backbone_library(tmp_p
 
 def test_a_backbone_is_recorded_by_its_name_in_the_registry(tmp_path):
     fit().save(tmp_path, backbone="pixels")
-    load(tmp_path, backbone=tiny(12)).save(tmp_path, backbone=tiny(12))
+    whole = tiny(12).viewing(whole=True)
+    load(tmp_path, backbone=whole).save(tmp_path, backbone=whole)
     assert load(tmp_path, backbone="pixels").source_["backbone"]["name"] == "pixels"
+
+
+def test_a_name_is_refused_for_a_backbone_that_cropped():
+    folder = FIXTURES / "synthetic_a3e7893/fit_pixels"
+    with pytest.raises(ValueError, match="whole=False"):
+        load(folder, backbone="pixels")
+    assert load(folder, backbone=ImageEncoder("pixels", whole=False).fit().backbone_).hierarchy_.n_top

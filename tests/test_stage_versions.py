@@ -105,7 +105,9 @@ def encoding(folder):
     fast = synthetic_clip(folder), dinov2("small", 28, folder), resnet18(2, 2, 32, folder)
     exact = [replace(backbone, tolerates_bfloat16=False) for backbone in fast]  # a precision has its own key
     backbones = "pixels", *exact
-    return [hicem.ImageEncoder(b, cache=False, device="cpu").transform([PICTURE]) for b in backbones]
+    return [
+        hicem.ImageEncoder(b, cache=False, device="cpu", whole=False).transform([PICTURE]) for b in backbones
+    ]
 
 
 def decoding(folder):

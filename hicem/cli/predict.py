@@ -87,7 +87,7 @@ def _features(model: Estimator, source: Source, examples: Unlabelled, places: Pl
         crops = backbone.viewing(whole=True).identity != backbone.identity
         if crops and any_oblong(examples.images or []):
             show_notes(["Some pictures are oblong. This model crops them, and does not see their edges."])
-    return as_fitted(model, encoder.transform(examples.texts or examples.images))
+    return as_fitted(model, np.asarray(encoder.transform(examples.texts or examples.images)))
 
 # %% ../../nbs/api/cli/predict.ipynb #ab72d3b4
 def _kept(examples: Unlabelled, names: Sequence[str]) -> _Columns:

@@ -122,17 +122,26 @@ class HiCEMClassifier(Estimator):
         return restore_backbone(self.origin_.backbone) if self.origin_.backbone else super()._backbone()
 
 # %% ../../nbs/api/project/classifier.ipynb #a92aaab5
+def _check_backbone(folder: object, backbone: str | Backbone, source: Source) -> None:
+    given, record = meant_backbone(backbone, source), source.backbone
+    if not (record and same_backbone(record, given)):
+        theirs = f"the backbone {record['name']}" if record else "no backbone"
+        raise ValueError(
+            f"{folder} records {theirs}, and the one given ({given.name}) does not match. "
+            "Use the backbone that made its features, fit again, or leave out `backbone`."
+        )
+    if isinstance(backbone, str) and given.viewing(whole=True).identity != given.identity:
+        raise ValueError(
+            f"The model in {folder} was fitted on cropped pictures. Encode with "
+            f"ImageEncoder({backbone!r}, whole=False), and give its backbone_ here."
+        )
+
+
 def load(folder: str | PathLike[str], *, backbone: str | Backbone | None = None) -> HiCEMClassifier:
     "The model saved in `folder`. If a `backbone` is given, it must be the one that was recorded."
     saved, model = read_model(Path(folder)), HiCEMClassifier()
     if backbone is not None:
-        given, record = meant_backbone(backbone, saved.source), saved.source.backbone
-        if not (record and same_backbone(record, given)):
-            theirs = f"the backbone {record['name']}" if record else "no backbone"
-            raise ValueError(
-                f"{folder} records {theirs}, and the one given ({given.name}) does not match. "
-                "Use the backbone that made its features, fit again, or leave out `backbone`."
-            )
+        _check_backbone(folder, backbone, saved.source)
     model.__dict__ |= vars(saved.model)
     recipe = take_apart(model.state_)[0]
     shown = _shown(saved.source, is_current=saved.source.scored == recipe.network)

@@ -107,7 +107,7 @@ class Holdings(_Encoded):
     def _unchanged(self, files: dict[int, Path]) -> list[int]:
         with suppress(OSError, ValueError):  # without the backbone, or a readable file, nobody can tell
             if self.has_features and self.source.backbone:
-                then, now = self.all_features[[*files]], self.encoder.transform([*files.values()])
+                then, now = self.all_features[[*files]], np.asarray(self.encoder.transform([*files.values()]))
                 usual = np.linalg.norm(self.all_features.std(0))
                 return [*map(int, np.compress(np.linalg.norm(now - then, axis=1) <= 0.05 * usual, [*files]))]
         return []

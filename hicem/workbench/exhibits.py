@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Any, NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from ..backbones.base import Backbone
@@ -66,7 +67,7 @@ class _Numbered:
         if self.kind == "texts":
             if not 0 < len(text := data.decode(errors="replace").strip()) <= _LONGEST_TEXT:
                 raise ValueError(f"Type a text of 1 to {_LONGEST_TEXT:,} characters.")
-            return _Upload(self._holdings.encoder.transform([text]), text)
+            return _Upload(np.asarray(self._holdings.encoder.transform([text])), text)
         encoder = ImageEncoder(self._backbone(), cache=False, device=self._holdings.places.device)
         with TemporaryDirectory() as scratch:
             (file := Path(scratch, "upload")).write_bytes(data)
@@ -74,7 +75,7 @@ class _Numbered:
                 image = decode_image(file, self._holdings.source.levels)
             except UNREADABLE as error:
                 raise ValueError(f"Cannot read that picture ({why_unreadable(error)}). {REMEDY}") from error
-        features = encoder.transform([image])
+            features = np.asarray(encoder.transform([file]))
         image.thumbnail((LARGE, LARGE))
         return _Upload(features, image)
 

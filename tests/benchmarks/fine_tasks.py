@@ -76,7 +76,7 @@ def in_families(split, families, encoder):
 def tiny_imagenet(folder):
     dataset, encoder = (
         imagenet(folder / "imagenet", allow_partial=True),
-        ImageEncoder("dinov2-small-112").fit(),
+        ImageEncoder("dinov2-small-112", whole=False).fit(),
     )
     families = wordnet_families(dataset)
     (train, images), (test, _) = (in_families(s, families, encoder) for s in (dataset.train, dataset.test))

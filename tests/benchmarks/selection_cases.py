@@ -82,7 +82,11 @@ def lone_classes(dataset):
 def photographs(choose_families, seed, data_dir):
     "ImageNet with the parent as the task label, so that the label says nothing about the children."
     dataset = imagenet(data_folder(data_dir) / "imagenet", allow_partial=True)
-    families, encoder, parts = choose_families(dataset), ImageEncoder(BACKBONES["ImageNet"]).fit(), {}
+    families, encoder, parts = (
+        choose_families(dataset),
+        ImageEncoder(BACKBONES["ImageNet"], whole=False).fit(),
+        {},
+    )
     for role, split in dataset.splits.items():
         features, _, labels = in_families(split, families, encoder)[0]
         members = [labels[:, None] == classes for classes in families.values()]
