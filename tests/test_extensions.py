@@ -227,3 +227,9 @@ def test_a_registered_backbone_reaches_joblibs_workers(tmp_path):
     images, is_light = [np.full((2, 2), 10 * n) for n in range(20)], np.arange(20) >= 10
     pipeline = make_pipeline(hicem.ImageEncoder("synthetic", cache=tmp_path), LogisticRegression())
     assert cross_val_score(pipeline, images, is_light, n_jobs=2).mean() > 0.8
+
+
+def test_a_dataset_of_twelve_bit_pictures_keeps_their_range():
+    images = [Image.fromarray(np.full((4, 4), 100 + 130 * n, np.uint16)) for n in range(30)]
+    dataset = hicem.image_dataset("Deep", images, np.arange(30) % 2, {"bright": np.arange(30) > 14})
+    assert max(np.asarray(image).max() for image in dataset.train.images) > 200

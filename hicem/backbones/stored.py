@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from .base import Backbone, ImageTextBackbone
@@ -79,7 +80,7 @@ class EncodedFeatures:
 
     def load(self, split: str) -> Array:
         encoder = ImageEncoder(self.backbone, cache=self.folder, device=str(self.device))
-        return encoder.transform(self.dataset.splits[split].images)
+        return np.asarray(encoder.transform(self.dataset.splits[split].images))
 
     def pieces(self, shards: int = 0) -> Pieces:
         shards = shards or _SHARDS_PER_PIECE

@@ -13,8 +13,9 @@ import numpy as np
 import pandas as pd
 
 from .base import Dataset, Images, Split
-from .pictures import as_images
+from .pictures import as_images, listed_pictures
 from ..hierarchy import Hierarchy
+from ..support.image_files import levels_of
 from ..support.progress import progress
 from ..support.storage import Array, fingerprint
 
@@ -48,7 +49,10 @@ def image_dataset(
     split: Sequence[str] | None = None,  # train, validation or test for each; by default 70, 10 and 20%
 ) -> Dataset:
     "A dataset for `register_dataset`."
-    pictures, table = as_images(images), pd.DataFrame(concepts).rename(columns=str)
+    pictures, table = (
+        as_images(items := listed_pictures(images), levels_of(items)),
+        pd.DataFrame(concepts).rename(columns=str),
+    )
     sizes = {"images": len(pictures), "labels": len(labels), "concepts": len(table)}
     if len(set((sizes := sizes | ({} if split is None else {"split": len(split)})).values())) > 1:
         raise ValueError(f"Give one row for each example. The lengths are {sizes}.")
