@@ -86,7 +86,6 @@ def test_no_two_import_each_other_even_through_a_third(imports, unit):
     graph.prepare()  # its error names the cycle
 
 
-@pytest.mark.xfail(reason="some commands still read the workbench's history", strict=True)
 def test_the_three_doors_share_nothing_but_that_a_command_opens_each(imports):
     doors = {"cli", "study", "workbench"}
     crossings = {(user, package_of(used)) for user, used in imports if package_of(user) in doors}

@@ -7,6 +7,7 @@ from harness import Result, kernel_result, median_seconds, milliseconds, peak_me
 
 from hicem.splitting.sae import Dictionary, dense_backward, finish_step, sae_optimiser, standardise_rows
 from hicem.splitting.sae_steps import COMPILED, TILED, Objective, tuned_backward
+from hicem.support.threads import sharing_the_machine
 
 ROWS, WIDTH, DICT_SIZE, OBJECTIVE = 5000, 16, 12288, Objective()
 SETTLING_STEPS = 30  # features die after 5, so by now the auxiliary loss is at work
@@ -42,7 +43,7 @@ def measure():
 
     dense, tiled, encoder = deepcopy(tuned), deepcopy(tuned), tuned.dictionary.encoder.detach()
     product = torch.empty(ROWS, DICT_SIZE)  # reused, or page faults would make the floor easy to approach
-    seconds = median_seconds(
+    seconds = sharing_the_machine()(median_seconds)(  # as in a fit
         5,
         tuned=tuned.tuned_step,
         tiled=lambda: tiled.tuned_step(TILED),
