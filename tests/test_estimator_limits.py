@@ -3,19 +3,16 @@
 import json
 import subprocess
 import sys
-import warnings
 from functools import reduce
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.base import clone
 from synthetic_plates import synthetic_plates
 
 from hicem import CEM, Concept, HiCEM, HiCEMClassifier, Hierarchy, load
 from hicem.estimator.holding_out import hold_out
-from hicem.estimator.outliers import OutlierWarning
 from hicem.hierarchy import MAX_LEVELS, hierarchy_from_json
 from hicem.splitting.markers import find_markers
 from hicem.splitting.sae import BatchTopKSAE
@@ -67,13 +64,19 @@ def test_the_second_format_keeps_its_groups():
     assert model._state.groups.tolist() == then["groups"]
 
 
-def test_a_code_for_missing_is_named_by_row_and_column():
-    table = pd.DataFrame(X, columns=list("abcdefgh"))
-    table.loc[17, "c"] = -9999
-    with pytest.warns(OutlierWarning, match="-9999 in row 17, column 'c'"):
-        brief().fit(table, y, concepts=C)
-    with warnings.catch_warnings(action="error", category=OutlierWarning):
-        brief().fit(X, y, concepts=C)
+@pytest.mark.parametrize("share", [0, 0.003, 0.05])
+def test_a_row_with_a_code_is_predicted_from_its_other_features(share, tmp_path):
+    rng, (new, truth, _) = np.random.default_rng(0), synthetic_plates(400, seed=1)
+    features = np.where(rng.random(X.shape) < share, -9999, X)
+    brief(max_epochs=15, learning_rate=0.01).fit(features, y, concepts=C).save(tmp_path)
+    new[np.arange(400), rng.integers(8, size=400)] = rng.choice([-9999, 999], 400)
+    assert load(tmp_path).score(new, truth) > 0.95
+
+
+def test_a_model_stored_without_a_reach_reads_a_code_as_an_extreme():
+    model = load(Path(__file__).parent / "fixtures/synthetic_model_v2")
+    code, other = (np.full((1, model.n_features_in_), value) for value in (-9999, -5432))
+    assert np.array_equal(model.predict_proba(code), model.predict_proba(other))
 
 
 @pytest.mark.parametrize("rows", [[5], range(0, 300, 3)])

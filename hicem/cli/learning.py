@@ -15,7 +15,6 @@ from .holding_back import rows_to_hold_back, shared_rows
 from .options import show_notes
 from .summary import held_back_scores
 from ..estimator.discovery import LimitWarning
-from ..estimator.outliers import OutlierWarning
 from ..estimator.repeats import find_repeats, joined_groups
 from ..inputs.labelled import Labelled
 from ..project.classifier import HiCEMClassifier
@@ -45,7 +44,6 @@ def fitted(examples: Labelled, features: Array, rows: Array, given: dict[str, An
     concepts = None if examples.concepts.empty else examples.concepts[rows]
     show_notes([f"Fitting on {rows.sum():,} rows."])
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("ignore", OutlierWarning)  # the notes have the table's rows
         warnings.simplefilter("always", LimitWarning)
         model.fit(features[rows], examples.classes[rows], concepts=concepts, groups=groups)
     for message in (str(warning.message).replace("max_children", "--max-children") for warning in caught):

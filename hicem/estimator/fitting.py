@@ -196,7 +196,7 @@ def fit_state(
     groups: Array | None = None,  # (examples,) integers
 ) -> State:
     "Everything that `fit` learns."
-    scaling, counts = fit_scaling(features), counts_by_column(settings.get("n_children"), hierarchy)
+    scaling, counts = fit_scaling(features, targets), counts_by_column(settings.get("n_children"), hierarchy)
     seed = int(check_random_state(settings["random_state"]).randint(2**31 - 1))
     repeats, measured = find_repeats(features, targets), without_markers(features)
     groups, are_guessed = joined_groups(repeats, groups), groups is None

@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.stats import chi2_contingency
+from sklearn.metrics.cluster import contingency_matrix
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from ..splitting.markers import find_markers
+from ..splitting.markers import find_markers, is_code
 from ..support.storage import Array
 
 # %% ../../nbs/api/estimator/scaling.ipynb #35c171b5
@@ -23,15 +25,23 @@ class Scaling(NamedTuple):
     mean: Array  # (features,)
     std: Array  # (features,)
     gain: Array  # a scalar
+    reach: Array | None = None  # (features,) in standard deviations; some stored models have none
 
     def __call__(self, features: Array) -> Tensor:
-        return torch.from_numpy(((features - self.mean) / self.std).clip(-10, 10) * self.gain)
+        scores = (features - self.mean) / self.std
+        beyond = np.abs(scores) > (np.inf if self.reach is None else self.reach)
+        scores[beyond] *= ~is_code(np.asarray(features)[beyond])
+        return torch.from_numpy(scores.clip(-10, 10) * self.gain)
 
-
-def fit_scaling(features: Array) -> Scaling:
+# %% ../../nbs/api/estimator/scaling.ipynb #c259b246
+def fit_scaling(features: Array, classes: Array) -> Scaling:
     "The scaling for these training features."
-    measured = features.astype(np.float64)
+    measured, is_telling = features.astype(np.float64), np.zeros(features.shape[1], bool)
     for column, rows in find_markers(features).items():
         measured[rows, column] = np.nan
-    scaler = StandardScaler().fit(measured)
-    return Scaling(scaler.mean_, scaler.scale_, np.array(min(1.0, 8 / features.shape[1] ** 0.5)))
+        test = chi2_contingency(contingency_matrix(rows, classes))
+        is_telling[column] = rows.sum() >= 5 and test.pvalue < 1e-3
+    mean, std = (scaler := StandardScaler().fit(measured)).mean_, scaler.scale_
+    farthest = np.maximum(np.nanmax(measured, 0) - mean, mean - np.nanmin(measured, 0)) / std
+    reach = np.where(is_telling, np.inf, np.maximum(10, 2 * farthest))
+    return Scaling(mean, std, np.array(min(1.0, 8 / features.shape[1] ** 0.5)), reach)

@@ -43,7 +43,7 @@ def fit(train, seed):
 
 def baselines(cem, train, held_out, seed):
     "The plain CEM's predicted labels, and for each parent the children that each baseline predicts."
-    scale, classes = fit_scaling(train.features), np.unique(train.labels)
+    scale, classes = fit_scaling(train.features, train.labels), np.unique(train.labels)
     inputs, new_inputs = scale(train.features).float(), scale(held_out.features).float()
     seen, new = predict(cem, inputs), predict(cem, new_inputs)
     labels, children = classes[new.logits.argmax(1).numpy()], []
