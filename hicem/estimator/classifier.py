@@ -27,7 +27,6 @@ from hicem.estimator.arguments import (
 )
 from .editing import Answering, Naming, Reshaping
 from .fitting import fit_state, refit_state
-from .outliers import warn_of_outliers
 from .predicting import Explaining, Predicting
 from .settings import check_settings, exclusive_columns
 from ..hierarchy import Hierarchy
@@ -93,7 +92,6 @@ class Estimator(Predicting, Explaining, Reshaping, Answering, Naming, Classifier
             exclusive = exclusive_columns(self.exclusive, hierarchy)
             labels = settle_labels(labels, exclusive, hierarchy)
         groups = read_groups(groups, rows, len(targets))
-        warn_of_outliers(features, getattr(self, "feature_names_in_", None))
         state = fit_state(settings, features, targets, hierarchy, labels, groups)
         self._state = replace(state, exclusive=exclusive, by_class=by_class)
         return self

@@ -128,7 +128,9 @@ def state_to_stored(state: State) -> tuple[dict[str, Any], dict[str, Array]]:
     "A JSON description, and arrays."
     weights = state.network.state_dict() if state.network else {}
     arrays = {f"network.{name}": tensor.float().numpy() for name, tensor in weights.items()}
-    arrays |= {f"scaling.{name}": array for name, array in state.scaling._asdict().items()}
+    arrays |= {
+        f"scaling.{name}": array for name, array in state.scaling._asdict().items() if array is not None
+    }
     arrays |= {name: getattr(state.tree, name) for name in ("labels", "activations", "stability")}
     arrays |= {"targets": state.targets, "keys": state.keys, "accuracies": state.accuracies}
     arrays |= {} if state.groups is None else {"groups": state.groups}
@@ -143,7 +145,7 @@ def state_from_stored(description: Mapping[str, Any], arrays: Mapping[str, Array
     "The inverse of `state_to_stored`."
     hierarchy, prefix = hierarchy_from_json(description["hierarchy"]), "network."
     weights = {n.removeprefix(prefix): torch.tensor(a) for n, a in arrays.items() if n.startswith(prefix)}
-    scaling = Scaling(*(arrays[f"scaling.{name}"] for name in Scaling._fields))
+    scaling = Scaling(*(arrays[key] for name in Scaling._fields if (key := f"scaling.{name}") in arrays))
     tree = LabelledTree(hierarchy, arrays["labels"], arrays["activations"], arrays["stability"])
     rest: dict[str, Any] = {
         n: arrays[n] for n in ("targets", "keys", "accuracies", "groups", "answered") if n in arrays
