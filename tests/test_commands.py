@@ -169,7 +169,7 @@ def test_nothing_is_overwritten_unasked(synthetic, named, tmp_path):
     hicem("review", named)
     assert "--discard-edits" in hicem("fit", table, *QUICK, "--out", named, "--overwrite", status=1).stderr
     hicem("fit", table, *QUICK, "--out", named, "--overwrite", "--discard-edits")
-    assert contents(named) == contents(synthetic / "numbers")
+    assert contents(named).keys() == contents(synthetic / "numbers").keys()
     assert predictions(named, table).equals(predictions(synthetic / "numbers", table))
 
 

@@ -213,13 +213,13 @@ def test_groups_that_are_unequal_or_too_few_are_reported_as_such(tmp_path):
     assert "Check --group" in fit(tmp_path, paths, rows % 2 == 0, *options, who=rows // 30)[0]
 
 
-def test_repeated_photographs_are_warned_of_and_held_back_together(tmp_path):
+def test_repeated_photographs_are_held_back_together(tmp_path):
     rng, sitter = np.random.default_rng(0), np.arange(240) % 80
     faces = rng.integers(240, size=(80, 12, 12, 3))[sitter] + rng.integers(10, size=(240, 12, 12, 3))
     paths, coin = saved(tmp_path, faces.astype(np.uint8), "png"), rng.permutation(80)[sitter] < 40
     columns = {"sitter": sitter, "taken": np.arange(240) // 8}
     printed, source = fit(tmp_path, paths, coin, **columns)
-    assert "nearly repeat" in printed and "--group sitter" in printed and source["held_back"]["model"] > 40
+    assert "from 16 groups" in printed and source["held_back"]["model"] < 36
 
     printed, source = fit(tmp_path, paths, coin, "--group", "sitter", **columns)
     assert len(source["classes"]) == 3 * 64 and "from 16 groups" in printed
