@@ -25,7 +25,6 @@ from .support.threads import threads_at_most
 
 # %% ../nbs/api/training.ipynb #19655629
 _BLOCK = 16_384  # rows
-_WORTH_COMPILING = 0  # unused; tests/test_stage_versions.py still patches it
 
 
 class Examples(NamedTuple):

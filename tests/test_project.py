@@ -101,7 +101,7 @@ def test_importing_the_package_loads_nothing_more_and_adds_no_finder():
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).split() == ["True", "hicem"]
 
 
-@pytest.mark.parametrize("package", LAYER_OF)
+@pytest.mark.parametrize("package", sorted(LAYER_OF))
 def test_the_quick_tier_has_a_test_of_each_package(package):
     entries = [entry.partition("::") for entry in QUICK[package]]
     files = [(path, start) for name, _, start in entries for path in ROOT.glob(f"tests/test_{name}.py")]

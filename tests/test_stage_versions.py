@@ -11,7 +11,6 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -128,8 +127,7 @@ def drawn_digits(folder):
 def training(folder):
     trial = synthetic_trial(folder)
     tree, test = trial.workspace.dataset.hierarchy, trial.workspace.features()["test"]
-    with patch("hicem.training._WORTH_COMPILING", 0):  # as in a real run
-        models = trial.fit(hicem.CBM), trial.fit(hicem.CEM), trial.fit(hicem.HiCEM, tree, BANK[:160])
+    models = trial.fit(hicem.CBM), trial.fit(hicem.CEM), trial.fit(hicem.HiCEM, tree, BANK[:160])
     return [output.detach() for model in models for output in model(test)]
 
 

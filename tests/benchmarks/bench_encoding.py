@@ -1,4 +1,4 @@
-"""Photographs to features with DINOv2 ViT-S/14 and with CLIP ViT-L/14, against the first release's float32.
+"""Photographs to features with DINOv2 ViT-S/14 and with CLIP ViT-L/14, against `exact=True`.
 
 The JPEGs are scikit-learn's two sample photographs, cropped, enlarged and given a sensor's grain. Each side
 is timed for many pictures and for two, and the difference leaves out importing and loading. Where the
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from harness import FIRST_RELEASE, ROOT, Result, checkout, median_seconds, python
+from harness import Result, median_seconds, python
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
@@ -38,18 +38,14 @@ from pathlib import Path
 if "ONEDNN_MAX_CPU_ISA" in os.environ:
     torch.cpu._is_avx512_bf16_supported = torch.cpu._is_vnni_supported = lambda: False
 import hicem
-if hasattr(hicem, "ImageEncoder"):
-    from hicem.backbones.registry import named_backbone
-    def encode_images(paths, backbone, cache, device):
-        return hicem.ImageEncoder(backbone, cache=cache, device=device).transform(paths)
-else:
-    from hicem.inputs.encoding import encode_images, named_backbone
-backbone = named_backbone(sys.argv[1])
+from hicem.backbones.registry import named_backbone
+backbone, exact = named_backbone(sys.argv[1]), sys.argv[2] == "exact"
 def timed(paths):
     with tempfile.TemporaryDirectory() as cache:
         start = time.perf_counter()
-        return encode_images(paths, backbone, Path(cache), "cpu"), time.perf_counter() - start
-for folder in map(Path, sys.argv[2:]):
+        encoder = hicem.ImageEncoder(backbone, cache=cache, device="cpu", exact=exact)
+        return encoder.transform(paths), time.perf_counter() - start
+for folder in map(Path, sys.argv[3:]):
     paths = sorted(folder.glob("*.jpg"))
     _, (_, few), (features, many) = timed(paths[:2]), timed(paths[:2]), timed(paths)
     np.save(folder / "features.npy", features)
@@ -68,9 +64,9 @@ def write_photographs(folder, size, count):
     return folder
 
 
-def encoded(code, backbone, folders, variables):
+def encoded(side, backbone, folders, variables):
     "For each folder: pictures a second, and their features."
-    rates = map(float, python("-c", ENCODE, backbone, *folders, code=code, **variables)[1].split())
+    rates = map(float, python("-c", ENCODE, backbone, side, *folders, **variables)[1].split())
     return [(rate, torch.tensor(np.load(f / "features.npy"))) for rate, f in zip(rates, folders, strict=True)]
 
 
@@ -80,11 +76,11 @@ def product_rate(dtype):
     return 2 * 2048**3 / 1e9 / median_seconds(5, product=lambda: square @ square)["product"]
 
 
-def compared(name, case, released, folders):
+def compared(name, case, folders):
     has_bfloat16 = torch.cpu._is_avx512_bf16_supported()
     modes = {"bfloat16": ({}, case.with_bfloat16), "AVX2": (AVX2, case.without)}
     for mode, (variables, target) in (modes if has_bfloat16 else {"no bfloat16": ({}, case.without)}).items():
-        sides = [encoded(code, case.backbone, folders, variables) for code in (released, ROOT)]
+        sides = [encoded(side, case.backbone, folders, variables) for side in ("exact", "tuned")]
         for size, (before, exact), (now, features) in zip(case.sizes, *sides, strict=True):
             what, detail = f"{name}, {size} JPEGs, {mode}", f"{now:.1f} and {before:.1f} pictures a second"
             if size == "small" and not variables:
@@ -97,9 +93,8 @@ def compared(name, case, released, folders):
 
 def measure():
     with TemporaryDirectory() as scratch:
-        released = checkout(FIRST_RELEASE, Path(scratch, "released"))
         for name, case in CASES.items():
             folders = [
                 write_photographs(Path(scratch, name + size), *how) for size, how in case.sizes.items()
             ]
-            yield from compared(name, case, released, folders)
+            yield from compared(name, case, folders)

@@ -3,12 +3,10 @@
 A benchmark is a file `bench_NAME.py` with a function `measure()` that yields `Result`s.
 """
 
-import io
 import os
 import resource
 import subprocess
 import sys
-import tarfile
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
@@ -75,14 +73,7 @@ def peak_megabytes() -> float:
     )
 
 
-ROOT, FIRST_RELEASE = Path(__file__).resolve().parents[2], "a3e7893"
-
-
-def checkout(commit: str, folder: Path) -> Path:
-    "`folder`, filled with that commit's files."
-    archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
-    tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder, filter="data")  # noqa: SIM115 (in memory)
-    return folder
+ROOT = Path(__file__).resolve().parents[2]
 
 
 def python(
