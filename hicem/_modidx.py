@@ -1207,7 +1207,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'hicem.inputs.images': { 'hicem.inputs.images._descend': ('api/inputs/images.html#_descend', 'hicem/inputs/images.py'),
                                      'hicem.inputs.images._entries': ('api/inputs/images.html#_entries', 'hicem/inputs/images.py'),
                                      'hicem.inputs.images._walk': ('api/inputs/images.html#_walk', 'hicem/inputs/images.py'),
-                                     'hicem.inputs.images.check_images': ('api/inputs/images.html#check_images', 'hicem/inputs/images.py'),
                                      'hicem.inputs.images.describe_files': ( 'api/inputs/images.html#describe_files',
                                                                              'hicem/inputs/images.py'),
                                      'hicem.inputs.images.file_spelling': ( 'api/inputs/images.html#file_spelling',

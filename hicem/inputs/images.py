@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['IMAGE_SUFFIXES', 'walk_images', 'unread_files', 'describe_files', 'list_images', 'report_unread', 'file_spelling',
-           'locate_images', 'unreadable_images', 'report_bad_files', 'check_images']
+           'locate_images', 'unreadable_images', 'report_bad_files']
 
 # %% ../../nbs/api/inputs/images.ipynb #efd39000
 import os
@@ -190,8 +190,3 @@ def report_bad_files(
         else:
             problems.add(fault, remedy + " Or give --skip-unreadable." * are_few, row)
     return kept
-
-
-def check_images(paths: Sequence[Path | None], problems: Problems, rows: Sequence[int] | None = None) -> None:
-    "Add each unreadable image to `problems`."
-    report_bad_files(paths, unreadable_images(paths), problems, rows)
