@@ -46,7 +46,9 @@ def test_a_coin_toss_for_each_patient_is_not_learnt(tmp_path):
     )
     fit = "fit", tmp_path / "t.csv", "--target", "kind", "--depth", 0, "--max-epochs", 1, "--out"
     printed = hicem(*fit, tmp_path / "model").output
-    assert "Groups:   patient (160)" in printed and re.search(r"from 3\d groups", printed)
+    low, high, groups = map(int, re.search(r"(\d+)% to (\d+)%, from (\d+) groups", printed).groups())
+    assert "Groups:   patient (160)" in printed and low < 50 < high
+    assert 24 <= groups <= 32  # a fifth of the patients; those who look alike count as one
     assert "Groups:" not in hicem(*fit, tmp_path / "parted", "--no-group").output
 
 

@@ -41,6 +41,7 @@ class Method(StrEnum):
     POSITIVE_SIDES = "HiCEM + Concept Splitting (positive sides)"
     WHOLE_COLUMNS = "HiCEM + Concept Splitting (whole-column weights)"
     MLP_POSITIVE = "HiCEM + Concept Splitting (MLP head, positive sides)"
+    AS_RELEASED = MLP_POSITIVE  # the guide to running gives it both names
     MLP_CBM = "CBM (MLP head)"
     OURS = f"{HICEM} (ours)"
     COST = "Cost of splitting"
