@@ -26,7 +26,7 @@ QUICK = {
     "naming": ["baselines::test_the_probe"],
     "estimator": ["estimator", "estimator_edits"],
     "inputs": ["inputs"],
-    "project": ["estimator_saving", "transactions::test_all_three", "transactions::test_a_s", "answers::test_a_"],
+    "project": ["estimator_saving", "transactions::test_all_three", "answers::test_a_"],
     "paper": ["contents::test_it_lists"],
     "paper.run": ["experiments::test_a"],
     "paper.show": ["contents::test_every", "contents::test_the"],

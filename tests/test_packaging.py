@@ -3,6 +3,7 @@
 import ast
 import shutil
 import sys
+import tomllib
 import zipfile
 from importlib.metadata import PathDistribution, distribution, requires
 
@@ -91,3 +92,18 @@ def test_the_wheel_imports_and_runs_the_readme_without_extras(unpacked):
     offline = offline.replace("images=paths", "texts=[path.stem for path in paths]")
     script = "\n".join([hide_extras, IMPORT_EVERYTHING, "print(hicem.__file__)", offline])
     assert run(unpacked, sys.executable, "-B", "-c", script).startswith(str(unpacked))
+
+
+@pytest.mark.parametrize(
+    ("package", "version", "fault"),
+    [
+        ("sentence-transformers", "5.1", "runs the code in a local model's folder"),
+        ("filelock", "3.12", "lets two writers in once a lock's file is unlinked"),
+        ("pillow", "10.1", "stretches each 16-bit PNG by itself"),
+        ("torch", "2.9", "has no MPS kernel for unique along a dimension"),
+    ],
+)
+def test_no_version_with_a_known_fault_may_be_installed(package, version, fault):
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    (allowed,) = (own.specifier for own in map(Requirement, listed) if own.name == package)
+    assert version not in allowed, f"{package} {version} {fault}."

@@ -86,7 +86,7 @@ def test_a_script_without_spaces_is_read_to_its_end(model):
 
 def test_unreadable_texts_are_refused_or_if_few_named(model):
     encoder, foreign = TextEncoder(model), [f"退款 账号 {word}" for word in WORDS]
-    for fit in (encoder.fit, encoder.fit_transform):
+    for fit in (encoder.fit, encoder.fit_transform, encoder.transform):  # it has not been fitted
         with pytest.raises(ValueError, match=r"cannot read 9 of the 69 texts.*paraphrase-multilingual"):
             fit([*WORDS, *foreign[:9]])
     with pytest.warns(UserWarning, match="cannot read 1 of the 61 texts.*退款 账号 w0"):

@@ -210,6 +210,7 @@ class TextEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         texts, reader = [] if X is None else listed_texts(X), self._reader()
         unreadable = [text for text in texts if not reader.is_readable(text)]
         _check_readable(str(self.model), unreadable, len(texts), fitting=True)
+        self.is_fitted_ = True
         return self
 
     def transform(self, X: Any) -> Array:
@@ -224,6 +225,8 @@ class TextEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _features(self, texts: list[str], *, fitting: bool) -> Array:
         reader, name = self._reader(), str(self.model)
         unreadable = [text for text in texts if not reader.is_readable(text)]
+        if "is_fitted_" not in vars(self):  # then these may well be the training texts
+            _check_readable(name, unreadable, len(texts), fitting=True)
         _check_readable(name, unreadable, len(texts), fitting=False)
         features = reader.encode_whole(texts) if self.whole else reader.encode(texts)
         cause = "signs that the model does not know" + ("" if self.whole else ", or after it cuts them off")
@@ -262,7 +265,7 @@ def describe_text_model(encoder: TextEncoder) -> dict[str, Any]:
 def restore_text_encoder(record: Mapping[str, Any], models: Path | None, device: str) -> TextEncoder:
     "The encoder that `record` describes. One that is known only by name cut texts off, and chose no prompt."
     settings = {"whole": record.get("whole", False), "prompt": record.get("prompt")}
-    encoder = TextEncoder(record["name"], models=models, device=device, **settings)
+    encoder = TextEncoder(record["name"], models=models, device=device, **settings).fit()
     if "response" in record:
         then, now = np.array(record["response"]), _response(encoder)
         tolerance = max(1e-3, 4 * torch.finfo(encoder.network_.dtype).eps)
