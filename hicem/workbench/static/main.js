@@ -1,5 +1,5 @@
 // Which page is shown, and the parts around it.
-import { button, count, empty, fill, h } from "./dom.js";
+import { button, count, empty, fill, h, tell } from "./dom.js";
 import { onShortcut, showKeys } from "./keys.js";
 import { drawTraining, modelPage, tellSpread } from "./model.js";
 import { nodePage } from "./node.js";
@@ -85,6 +85,7 @@ document.addEventListener("moved", () => memory.selection?.clear());
 document.addEventListener("dialogclosed", () => main.inert || restoreFocus());
 document.addEventListener("focusin", ({ target }) => target.closest("dialog") || (focused = target.dataset.id));
 document.addEventListener("keydown", onShortcut);
+addEventListener("hashchange", () => document.querySelector("#message.offer") && tell(""));
 addEventListener("hashchange", () => state.nodes && draw({ isNew: true }));
 tree.addEventListener("keydown", walkTree);
 undo.onclick = () => edit("undo").catch(showError);
