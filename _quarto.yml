@@ -15,7 +15,7 @@ website:
   page-navigation: true
   search:
     type: overlay
-    collapse-after: 6 # several classes on the reference page have a fit
+    collapse-after: 8 # several classes on the reference page have a fit
   page-footer: >-
     An independent implementation, under the MIT licence.
     Numbers marked "reported" are the paper's, and the datasets belong to their authors.

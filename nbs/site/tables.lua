@@ -2,8 +2,8 @@
 -- "[1]" as a footnote mark, and a frame that scrolls where the screen is too narrow.
 
 local CLASSES = {
-  ["^holds$"] = "passed",
-  ["^does not hold$"] = "failed",
+  ["^supported$"] = "passed",
+  ["^contradicted$"] = "failed",
   ["^FAIL "] = "failed",
   ["^not run"] = "absent",
   ["^not tested here$"] = "absent",
