@@ -3168,6 +3168,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                         'hicem/splitting/cleaning.py'),
                                           'hicem.splitting.cleaning._siblings': ( 'api/splitting/cleaning.html#_siblings',
                                                                                   'hicem/splitting/cleaning.py'),
+                                          'hicem.splitting.cleaning.as_usual': ( 'api/splitting/cleaning.html#as_usual',
+                                                                                 'hicem/splitting/cleaning.py'),
                                           'hicem.splitting.cleaning.clean_labels': ( 'api/splitting/cleaning.html#clean_labels',
                                                                                      'hicem/splitting/cleaning.py'),
                                           'hicem.splitting.cleaning.look_right': ( 'api/splitting/cleaning.html#look_right',

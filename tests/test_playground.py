@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 from base64 import b64decode
+from itertools import product
 from pathlib import Path
 
 import nbformat
@@ -286,6 +287,15 @@ def test_any_two_digits_give_their_sum_whatever_the_picture_shows(page, stored):
         answer(page, f"top digit is {top}", True).click()
         answer(page, f"bottom digit is {bottom}", True).click()
         assert page.inner_text(".pg-guess") == str(top + bottom)
+
+
+def test_the_published_model_adds_every_pair_of_digits_on_every_picture():
+    stored = Stored(ASSETS)
+    for top, bottom in product(range(7), repeat=2):
+        given = {f"top digit is {top}", f"bottom digit is {bottom}"}
+        corrections = as_tensor([1 if name in given else None for name in stored.tree.names])
+        for picture in (picture for group in stored.groups for picture in group["pictures"]):
+            assert stored.logits(picture, corrections).softmax(0)[top + bottom] > 0.95
 
 
 def test_a_keyboard_works_it_on_a_small_screen(page, stored):

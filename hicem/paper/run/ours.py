@@ -10,7 +10,7 @@ from ...models.obedient import ObedientHiCEM
 from .discovery import cem_sides, discover_with_sae
 from .stages import Trial
 from ...splitting.bank import Discovery
-from ...splitting.cleaning import clean_labels, look_right
+from ...splitting.cleaning import as_usual, clean_labels, look_right
 
 # %% ../../../nbs/api/paper/run/ours.ipynb #9bf8d7cf
 REGULARISERS = {"feature_dropout": 0.15, "side_dropout": True}
@@ -24,5 +24,7 @@ def fit_ours(trial: Trial) -> tuple[ObedientHiCEM, Discovery]:
     found = found._replace(labels=cleaned[:, tree.n_top :].bool().numpy())
     model = trial.fit(ObedientHiCEM, tree, found.labels, options=REGULARISERS)
     assert isinstance(model, ObedientHiCEM)
-    trusted = look_right(tree, classes, cleaned)
-    return model.remember(classes, cleaned if trusted else discovered, doubt_sub_concepts=not trusted), found
+    if not look_right(tree, classes, cleaned):
+        return model.remember(classes, discovered, doubt_sub_concepts=True), found
+    usual = as_usual(classes, cleaned)
+    return model.remember(classes[usual], cleaned[usual]), found
