@@ -342,7 +342,8 @@ def test_the_result_stays_in_sight_on_a_phone_held_sideways(page, stored):
 
 def test_the_published_data_is_the_model_of_the_published_record():
     stored = Stored(ASSETS)
-    record = load_results(ROOT / "data" / "results").of("MNIST-ADD", Method.OURS)[0]
+    records = load_results(ROOT / "data" / "results").of("MNIST-ADD", Method.OURS)
+    record = next(record for record in records if record.metrics["sub_concepts_trusted"])
     setup, size = stored.data["setup"], record.setup["sizes"]["test"]
     assert (setup["profile"], setup["seed"], setup["settings"]) == (
         "full",
@@ -369,7 +370,7 @@ def test_the_published_data_is_small_and_says_what_it_is():
     setup = stored.data["setup"]
     assert (ASSETS / "data.js").stat().st_size < 400_000
     assert stored.data["version"] == FORMAT_VERSIONS["playground"]
-    assert (setup["dataset"], setup["seed"]) == ("MNIST-ADD", 0) and stored.data["model"]["precedents"]
+    assert setup["dataset"] == "MNIST-ADD" and stored.data["model"]["precedents"]
     check_groups(stored)
     for picture in (picture for group in stored.groups for picture in group["pictures"]):
         true = [name for name, value in zip(stored.tree.names, picture["truth"], strict=True) if value]

@@ -111,7 +111,7 @@ def test_both_ways_to_split_are_timed_in_both_forms_up_to_fifty_clusters(tmp_pat
     experiment = replace(experiment, skipped={}, clustering={"max_clusters": 3, "iterations": 1})
     profile = replace(request.profile, experiments=(experiment,))
     (timed,) = run_plan(make_plan(replace(request, profile=profile, methods=(Method.COST,)))).records
-    assert counts[:-1] == [*range(2, 51)] and timed.setup["settings"]["clustering"]["max_clusters"] == 50
+    assert counts == [*range(2, 51)] and timed.setup["settings"]["clustering"]["max_clusters"] == 50
     forms = product(["plain", "tuned"], ["sae", "clustering"])
     assert {f"{form}_{method}_seconds" for form, method in forms} < timed.metrics.keys()
 

@@ -61,7 +61,7 @@ def _mean_seconds(records: list[Record]) -> dict[str, float]:
 
 
 def cost_table(results: Results) -> Table:
-    "The CPU seconds of the two ways to split one side, in both forms."
+    "The seconds of the two ways to split one side, in both forms."
     columns = {
         f"{form}_{method}_seconds": f"{name}, {form}"
         for form in ("plain", "tuned")
@@ -69,8 +69,11 @@ def cost_table(results: Results) -> Table:
     }
     footnotes, dataset = Footnotes(), "MNIST-ADD"
     row = [footnotes.cell(results.summary(dataset, Method.COST, metric), 0) for metric in columns]
-    caption = f"CPU seconds to split one side of {dataset}, trying 2 to 50 clusters (ours; not in the paper)"
-    notes = (*footnotes.lines(), *setup_notes(results, [dataset], [Method.COST]))
+    caption = f"Seconds to split one side of {dataset}, trying 2 to 50 clusters (ours; not in the paper)"
+    sampled = ["The plain forms' times are scaled up from a sample of their steps."] * bool(
+        results.of(dataset, Method.COST)
+    )
+    notes = (*sampled, *footnotes.lines(), *setup_notes(results, [dataset], [Method.COST]))
     return Table("times_of_splitting", caption, pd.DataFrame([row], columns=[*columns.values()]), notes)
 
 # %% ../../../nbs/api/paper/show/workings.ipynb #f5e1033b
