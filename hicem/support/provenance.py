@@ -38,7 +38,7 @@ STAGE_VERSIONS = {
     "selection": 1,
     "label-free": 1,
     "post-hoc": 1,
-    "record": 5,
+    "record": 6,
 }
 
 
