@@ -38,6 +38,8 @@ class Estimator(Predicting, Explaining, Reshaping, Answering, Naming, Classifier
     The default `method`, "clustering", clusters the input features. It is ours, as is "sae", and is not
     the paper's Concept Splitting, which works on the CEM's embeddings: for that, give "paper-sae" or
     "paper-clustering". `method` also takes a scikit-learn clusterer, a splitter or a registered name.
+    Whatever the method, the HiCEM is ours: calibrated, and bound by corrections. For the paper's own, give
+    `network="paper"`.
 
     >>> HiCEMClassifier(random_state=0).fit(X, y).predict_fine(X)
     >>> model = HiCEMClassifier(random_state=0).fit(X, y, concepts=C)
@@ -54,6 +56,7 @@ class Estimator(Predicting, Explaining, Reshaping, Answering, Naming, Classifier
         max_children: int | None = None,  # on one side of a concept; by default, as many as the data bear
         n_children: int | Mapping[Any, int] | None = None,  # for each top-level concept, or `{"Apple": 5}`
         exclusive: Mapping[str, Sequence[str]] | None = None,  # such as `{"colour": ["red", "green"]}`
+        network: str = "ours",  # or "paper": the paper's HiCEM, whose probabilities need not agree
         embedding_size: int = 16,  # at most 4,096
         concept_loss_weight: float = 10.0,
         max_epochs: int = 100,  # for each network
@@ -64,7 +67,7 @@ class Estimator(Predicting, Explaining, Reshaping, Answering, Naming, Classifier
     ) -> None:
         self.hierarchy, self.depth, self.sides = hierarchy, depth, sides
         self.method, self.max_children = method, max_children
-        self.n_children, self.exclusive = n_children, exclusive
+        self.n_children, self.exclusive, self.network = n_children, exclusive, network
         self.embedding_size, self.concept_loss_weight = embedding_size, concept_loss_weight
         self.max_epochs, self.learning_rate = max_epochs, learning_rate
         self.validation_fraction, self.device, self.random_state = validation_fraction, device, random_state
@@ -92,8 +95,8 @@ class Estimator(Predicting, Explaining, Reshaping, Answering, Naming, Classifier
             exclusive = exclusive_columns(self.exclusive, hierarchy)
             labels = settle_labels(labels, exclusive, hierarchy)
         groups = read_groups(groups, rows, len(targets))
-        state = fit_state(settings, features, targets, hierarchy, labels, groups)
-        self._state = replace(state, exclusive=exclusive, by_class=by_class)
+        state = fit_state(settings, features, targets, hierarchy, labels, groups, exclusive)
+        self._state = replace(state, by_class=by_class)
         return self
 
     def refit(self, X: Any, y: Any) -> Self:

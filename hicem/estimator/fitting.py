@@ -7,7 +7,7 @@ __all__ = ['TOLERANCE', 'training_settings', 'Trainer', 'fit_hicem', 'grow_tree'
 
 # %% ../../nbs/api/estimator/fitting.ipynb #b893219e
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -18,13 +18,14 @@ from sklearn.utils import check_random_state
 from torch import Tensor
 
 from .discovery import split_concepts
-from .holding_out import KEPT, hold_out
+from .holding_out import KEPT, hold_out, less_answers
 from .repeats import find_repeats, joined_groups
 from .scaling import fit_scaling
 from .settings import check_settings, counts_by_column
 from .state import State, frozen_network, row_keys
 from .tree import LabelledTree
 from ..hierarchy import Hierarchy
+from ..models.coherent import ClassHiCEM, CoherentHiCEM
 from ..models.flat import CEM
 from ..models.hicem import HiCEM
 from ..models.obedient import ObedientHiCEM
@@ -94,19 +95,20 @@ TOLERANCE = 0.005  # of held-out accuracy
 
 def _for_sub_concepts(settings: TrainingSettings, hierarchy: Hierarchy) -> TrainingSettings:
     # The concept loss is a mean, which many rare children dilute: the task would stop training before
-    # they were learned. Full balancing would make them fire too often.
+    # they were learned.
     weight = settings.concept_loss_weight * len(hierarchy) / hierarchy.n_top
-    return replace(settings, concept_loss_weight=weight, balance_concepts=True, balance_power=0.5)
+    return replace(settings, concept_loss_weight=weight)
 
 
-def _accurate_hicem(trainer: Trainer, tree: LabelledTree, cem_accuracy: float) -> ObedientHiCEM:
+def _accurate(
+    trainer: Trainer, untrained: Callable[[float], _Network], concepts: Array, cem_accuracy: float
+) -> _Network:
+    "A trained network. `untrained` makes one that hides a given share of the features."
     rate, epochs = trainer.settings.learning_rate / 10, max(1, trainer.settings.max_epochs // 10)
     networks = []
     for share in (0.0, 0.4):
-        network = trainer.fit(
-            ObedientHiCEM, tree.hierarchy, tree.labels, side_dropout=True, feature_dropout=share
-        )
-        networks.append(trainer.resume(network, tree.labels, learning_rate=rate, max_epochs=epochs))
+        network = trainer.resume(untrained(share), concepts)
+        networks.append(trainer.resume(network, concepts, learning_rate=rate, max_epochs=epochs))
         if not trainer.accuracy(network) < cem_accuracy - TOLERANCE:
             break
     return max(networks, key=trainer.accuracy)
@@ -129,15 +131,57 @@ def _labels_to_remember(tree: LabelledTree, classes: Array) -> Tensor:
     return torch.from_numpy(labels)
 
 
-def fit_hicem(trainer: Trainer, tree: LabelledTree, cem_accuracy: float) -> HiCEM:
-    "A HiCEM for `tree` that follows corrections, and aims at `cem_accuracy` on the held-out rows."
-    trainer = replace(trainer, settings=_for_sub_concepts(trainer.settings, tree.hierarchy))
-    network = _accurate_hicem(trainer, tree, cem_accuracy)
+def _concept_hicem(trainer: Trainer, tree: LabelledTree, cem_accuracy: float) -> CoherentHiCEM:
+    def untrained(share: float) -> ObedientHiCEM:
+        return trainer.untrained(ObedientHiCEM, tree.hierarchy, side_dropout=True, feature_dropout=share)
+
+    # Full balancing would make rare children fire too often.
+    trainer = replace(trainer, settings=replace(trainer.settings, balance_concepts=True, balance_power=0.5))
+    network = _accurate(trainer, untrained, tree.labels, cem_accuracy)
     following = _trained_to_follow(trainer, network, tree.labels)
     allowance = max(TOLERANCE, 1.5 / max(1, int(trainer.held_out.sum())))
     least = min(cem_accuracy, trainer.accuracy(network) - allowance)
     chosen = network if trainer.accuracy(following) < least else following
-    return chosen.remember(trainer.labels, _labels_to_remember(tree, trainer.labels.numpy()))
+    coherent = trainer.untrained(CoherentHiCEM, tree.hierarchy)
+    coherent.load_state_dict(chosen.state_dict(), strict=False)
+    return coherent.remember(trainer.labels, _labels_to_remember(tree, trainer.labels.numpy()))
+
+# %% ../../nbs/api/estimator/fitting.ipynb #7daf4c16
+def _class_columns(tree: LabelledTree, classes: Tensor) -> Tensor | None:
+    "Each class's top-level column, if the two are the same thing."
+    present = torch.from_numpy(tree.labels[:, : tree.hierarchy.n_top] == 1)
+    members = classes[:, None] == torch.arange(int(classes.max()) + 1)
+    columns = (members.T.float() @ present.float()).argmax(1)
+    return columns if present.shape == members.shape and torch.equal(present[:, columns], members) else None
+
+
+def _class_hicem(trainer: Trainer, tree: LabelledTree, columns: Tensor, cem_accuracy: float) -> ClassHiCEM:
+    def untrained(share: float) -> ClassHiCEM:
+        network = trainer.untrained(ClassHiCEM, tree.hierarchy, feature_dropout=share)
+        network.columns = columns
+        network.beliefs.arrange(torch.from_numpy(tree.labels), [tree.hierarchy.levels[0]])
+        return network
+
+    trainer = replace(trainer, settings=replace(trainer.settings, intervention_rate=0))
+    return _accurate(trainer, untrained, tree.labels, cem_accuracy)
+
+# %% ../../nbs/api/estimator/fitting.ipynb #2fe7b976
+def fit_hicem(
+    trainer: Trainer,
+    tree: LabelledTree,
+    cem_accuracy: float,
+    exclusive: Sequence[Sequence[int]] = (),  # groups of top-level columns
+) -> CoherentHiCEM:
+    "A HiCEM for `tree` that follows corrections, and aims at `cem_accuracy` on the held-out rows."
+    trainer = replace(trainer, settings=_for_sub_concepts(trainer.settings, tree.hierarchy))
+    concepts, held = torch.from_numpy(tree.labels), trainer.held_out
+    if (columns := _class_columns(tree, trainer.labels)) is None:
+        network = _concept_hicem(trainer, tree, cem_accuracy)
+        network.beliefs.arrange(concepts, exclusive)
+    else:
+        network = _class_hicem(trainer, tree, columns, cem_accuracy)
+    network.double().eval().calibrate(trainer.features[held].double(), trainer.labels[held], concepts[held])
+    return network.float()
 
 # %% ../../nbs/api/estimator/fitting.ipynb #74fc1b07
 def grow_tree(
@@ -172,8 +216,12 @@ def _trainer(
     return Trainer(features, torch.tensor(targets), held_out, training, width, seed, device)
 
 
-def _with_network(state: State, trainer: Trainer) -> State:
-    network = fit_hicem(trainer, state.tree, cem_accuracy=state.accuracies[1])
+def _with_network(state: State, trainer: Trainer, kind: str) -> State:
+    if kind == "paper":
+        network = trainer.untrained(HiCEM, state.tree.hierarchy)
+        trainer.resume(network, state.tree.labels, balance_concepts=True)
+    else:
+        network = fit_hicem(trainer, state.tree, state.accuracies[1], [*state.exclusive.values()])
     accuracies = np.append(state.accuracies[:2], trainer.accuracy(network))
     frozen = frozen_network(network.hierarchy, network.state_dict())
     return replace(state, network=frozen, accuracies=accuracies)
@@ -194,6 +242,7 @@ def fit_state(
     hierarchy: Hierarchy,  # of the provided concepts
     labels: Array,  # (examples, provided concepts)
     groups: Array | None = None,  # (examples,) integers
+    exclusive: Mapping[str, Sequence[int]] | None = None,  # groups of top-level columns
 ) -> State:
     "Everything that `fit` learns."
     scaling, counts = fit_scaling(features, targets), counts_by_column(settings.get("n_children"), hierarchy)
@@ -212,7 +261,7 @@ def fit_state(
         cem = trainer.fit(CEM, hierarchy, labels)
     accuracies = np.array([trainer.commonest_share(), trainer.accuracy(cem), np.nan])
     state = State(scaling, tree, None, targets, row_keys(trainer.features), seed, accuracies, groups)
-    return _with_network(state, trainer)
+    return _with_network(replace(state, exclusive=exclusive or {}), trainer, settings["network"])
 
 # %% ../../nbs/api/estimator/fitting.ipynb #95a01bcb
 @sharing_the_machine()
@@ -224,5 +273,5 @@ def refit_state(settings: Mapping[str, Any], state: State, features: Array, targ
     scaled = state.scaling(features).float()
     state.check_training_rows(scaled, targets == state.targets)
     trainer = _trainer(settings, scaled, state.targets, state.seed, state.groups)
-    held_out = trainer.held_out & torch.from_numpy(~state.answer_levels().any(1))  # answers are learned
-    return _with_network(state, replace(trainer, held_out=held_out))
+    held_out = less_answers(trainer.held_out.numpy(), state.answer_levels().any(1))
+    return _with_network(state, replace(trainer, held_out=torch.from_numpy(held_out)), settings["network"])

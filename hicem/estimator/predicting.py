@@ -46,9 +46,14 @@ class Predicting(Fitted):
         best = self.predict_proba(X, interventions=interventions).argmax(1)
         return np.asarray(self.classes_[best])
 
-    def predict_concepts(self, X: Any) -> pd.DataFrame:
-        "Each concept's probability, in a column named by its path."
-        batches = self.state_.predictions(read_features(self, X), X)
+    def predict_concepts(
+        self,
+        X: Any,
+        *,
+        interventions: Any = None,  # corrections: `{path: present}`, or a table with NaN for none
+    ) -> pd.DataFrame:
+        "Each concept's probability, given any corrections, in a column named by its path."
+        batches = self.state_.predictions(read_features(self, X), X, interventions)
         probs = torch.cat([batch.concept_probs for batch in batches]).float().numpy()
         return pd.DataFrame(probs, index_of(X), list(self.hierarchy_.paths))
 

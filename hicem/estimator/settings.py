@@ -50,6 +50,8 @@ def check_settings(settings: Mapping[str, Any]) -> None:
     if settings["method"] not in BUILT_IN:
         find_splitter(settings["method"])
     _check_counts(settings)
+    if settings["network"] not in ("ours", "paper"):
+        raise ValueError(f"network must be 'ours' or 'paper', not {settings['network']!r}.")
     for name, (kind, low, high, ends) in _RANGES.items():
         if name == "max_children" and settings[name] is None:
             continue

@@ -8,6 +8,7 @@ __all__ = ['frozen_network', 'row_keys', 'State', 'state_to_stored', 'state_from
 # %% ../../nbs/api/estimator/state.ipynb #2eed12de
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from .scaling import Scaling
 from .tree import LabelledTree
 from ..hierarchy import Hierarchy, hierarchy_from_json, hierarchy_to_json
 from ..models.base import Prediction
+from ..models.coherent import ClassHiCEM, CoherentHiCEM, believed
 from ..models.hicem import HiCEM
 from ..models.interventions import settle_categories
 from ..models.obedient import ObedientHiCEM
@@ -26,10 +28,16 @@ from ..support.runtime import seeded
 from ..support.storage import Array
 
 # %% ../../nbs/api/estimator/state.ipynb #1d0bb95e
+_KINDS = {"columns": ClassHiCEM, "scales": CoherentHiCEM, "shares": ObedientHiCEM}  # by a weight of theirs
+
+
 def frozen_network(hierarchy: Hierarchy, weights: Mapping[str, Tensor]) -> HiCEM:
     "A HiCEM for prediction, from another's `state_dict`."
-    sizes = weights["generators.weight"].shape[1], len(weights["head.bias"])
-    kind = ObedientHiCEM if "shares" in weights else HiCEM
+    sizes = (
+        weights["generators.weight"].shape[1],
+        len(weights["shares" if "shares" in weights else "head.bias"]),
+    )
+    kind = next((kind for name, kind in _KINDS.items() if name in weights), HiCEM)
     with seeded(0):  # the initial weights are discarded; drawing them must not disturb the caller
         network = kind(hierarchy, *sizes, embedding_size=weights["scorer.weight"].shape[1])
     network.load_state_dict(weights)
@@ -66,11 +74,23 @@ class State:
         shape = len(self.targets), self.tree.hierarchy.n_top
         return np.zeros(shape, np.int8) if self.answered is None else self.answered
 
+    def unconfirmed(self) -> list[int]:
+        "The sub-concepts that were discovered, and that no person has named or used by name in an answer."
+        hierarchy, answered = self.tree.hierarchy, self.answer_levels().any(1)
+        used = (self.tree.labels[answered] == 1).any(0) & [not name.isdecimal() for name in hierarchy.names]
+        found = np.flatnonzero(np.isfinite(self.tree.stability) & ~used).tolist()
+        return [column for column in found if hierarchy.paths[column] not in self.chosen]
+
+    @cached_property
+    def _doubting(self) -> HiCEM | None:
+        network = self.network
+        return network.doubting(self.unconfirmed()) if isinstance(network, CoherentHiCEM) else network
+
     def trained_network(self) -> HiCEM:
-        "The network, provided that it fits the tree."
-        if self.network is None:
+        "The network, provided that it fits the tree. It only weighs corrections of what is `unconfirmed`."
+        if self._doubting is None:
             raise ValueError("The concepts were edited. Call refit(X, y) on the training data first.")
-        return self.network
+        return self._doubting
 
     def interventions(self, values: Any, X: Any, n_rows: int, role: str = "interventions") -> Tensor:
         "A user's `values` as an (examples, concepts) matrix that contradicts nothing."
@@ -81,10 +101,15 @@ class State:
         return checked
 
     def predictions(self, features: Array, X: Any, interventions: Any = None) -> Iterator[Prediction]:
-        "The network's outputs, batch by batch, for the `features` that were read from `X`."
+        "The outputs after any corrections, batch by batch, for the `features` that were read from `X`."
         network, checked = self.trained_network(), self.interventions(interventions, X, len(features))
         for rows in (slice(start, start + 4096) for start in range(0, len(features), 4096)):
-            yield network.decide(network.encode(self.scaling(features[rows])), checked[rows])
+            encoded = network.encode(self.scaling(features[rows]))
+            if interventions is None:
+                yield network.decide(encoded)
+            else:
+                probs = believed(network, encoded, checked[rows])
+                yield network.decide(encoded, checked[rows])._replace(concept_probs=probs)
 
     def renamed(self, tree: LabelledTree) -> "State":
         "With a tree that differs only in its names."

@@ -9,14 +9,15 @@ __all__ = ['check_values']
 import torch
 from torch import Tensor
 
-from .contributions import settled_values, used_probs
+from .contributions import settled_values
+from ..models.coherent import believed
 from ..models.hicem import HiCEM
 
 # %% ../../nbs/api/explain/checking.ipynb #28403b40
 def check_values(network: HiCEM, encoded: list[Tensor], interventions: Tensor) -> Tensor:
     "The (examples, concepts) value of checking each concept; NaN where the interventions settle it."
     probs, now = (
-        used_probs(network, encoded, interventions),
+        believed(network, encoded, interventions),
         network.decide(encoded, interventions).logits.log_softmax(1),
     )
     values, is_open = torch.zeros_like(probs), settled_values(network, interventions).isnan()

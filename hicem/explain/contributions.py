@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..hierarchy import Side
+from ..models.coherent import ClassHiCEM
 from ..models.hicem import HiCEM, sides_by_level
 from ..models.obedient import ObedientHiCEM
 
@@ -41,6 +42,9 @@ def _precedent_terms(network: ObedientHiCEM, encoded: list[Tensor], intervention
 
 def contributions(network: HiCEM, encoded: list[Tensor], interventions: Tensor) -> Tensor:
     "The (examples, concepts, classes) terms that add up to the logits, less the bias."
+    if isinstance(network, ClassHiCEM):  # it has no bias, and only a class's own concept has a term
+        is_own = torch.arange(len(network.hierarchy))[:, None] == network.columns
+        return network.scores(encoded, interventions)[:, :, None] * is_own
     if not isinstance(network.head, torch.nn.Linear):
         raise ValueError("Only a linear label predictor's logit is a sum of terms. Train with head='linear'.")
     hierarchy, probs = network.hierarchy, used_probs(network, encoded, interventions)

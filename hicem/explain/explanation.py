@@ -15,8 +15,9 @@ from jinja2 import Environment, PackageLoader
 from torch import Tensor
 
 from .checking import check_values
-from .contributions import contributions, settled_values, used_probs
+from .contributions import contributions
 from .regions import data_address
+from ..models.coherent import ClassHiCEM, believed
 from ..models.hicem import HiCEM
 from ..support.storage import Array
 
@@ -66,13 +67,13 @@ def _wording(explanation: Explanation) -> tuple[str, list[tuple[str, ...]], str]
 
 # %% ../../nbs/api/explain/explanation.ipynb #a5a7aeda
 def _concept_table(network: HiCEM, encoded: list[Tensor], interventions: Tensor, target: int) -> pd.DataFrame:
-    hierarchy, settled = network.hierarchy, settled_values(network, interventions)
+    hierarchy = network.hierarchy
     own = contributions(network, encoded, interventions)[0, :, target]
     total = own.clone()
     for column in reversed(hierarchy.sub_concepts):
         total[hierarchy.side_of(column).concept] += total[column]
     columns = {
-        "probability": used_probs(network, encoded, interventions).where(settled.isnan(), settled)[0],
+        "probability": believed(network, encoded, interventions)[0],
         "corrected": ~interventions[0].isnan(),
         "contribution": own,
         "total": total,
@@ -96,7 +97,8 @@ def explain_example(
     target = int(logits.argmax()) if label is None else classes.index(label)
     order, lines = zip(*network.hierarchy.outline().items(), strict=True)
     table = _concept_table(network, network.encode(features), interventions, target).iloc[list(order)]
-    unsettled, bias = table["check_value"].dropna(), network.head.get_parameter("bias")[target].item()
+    unsettled = table["check_value"].dropna()
+    bias = 0.0 if isinstance(network, ClassHiCEM) else network.head.get_parameter("bias")[target].item()
     check_next = unsettled.idxmax() if len(unsettled) else None
     probability, logit = logits.softmax(0)[target].item(), logits[target].item()
     return Explanation(classes[target], probability, logit, bias, table, check_next, lines)

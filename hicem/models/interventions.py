@@ -82,6 +82,12 @@ class InterventionRules(nn.Module):
         implied = on.to(interventions.dtype).masked_fill(on == off, torch.nan)
         return torch.where(interventions.isnan(), implied, interventions)
 
+    def settle(self, interventions: Tensor) -> Tensor:
+        "`resolve`, and 0 for everything on a side that is ruled out."
+        resolved = self.resolve(interventions)
+        present, absent = self._flags(resolved, 1), self._flags(resolved, 0)
+        return resolved.masked_fill(absent @ self.turns_on.T + present @ self.turns_off.T > 0, 0)
+
     def _clashes(self, interventions: Tensor) -> Tensor:
         "Which concepts would be both present and absent."
         present, absent = interventions == 1, interventions == 0

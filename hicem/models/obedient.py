@@ -7,6 +7,7 @@ __all__ = ['SAY', 'ObedientHiCEM']
 
 # %% ../../nbs/api/models/obedient.ipynb #4f9878f1
 import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -54,19 +55,20 @@ class ObedientHiCEM(HiCEM):
         check_values(concepts, "concepts")
         found = fit_precedents(labels, concepts.float(), self.n_classes)
         self.chances, self.shares = (part.to(self.doubted) for part in found)
-        self.doubted[self.hierarchy.n_top :] = float(doubt_sub_concepts)
-        if doubt_sub_concepts:
-            self._doubt()
-        return self
+        self.doubted.zero_()
+        return self.doubt(self.hierarchy.sub_concepts) if doubt_sub_concepts else self
 
-    def _doubt(self) -> None:
+    def doubt(self, columns: Sequence[int]) -> Self:
+        "Only weigh the corrections of these sub-concepts. Call it once, after `remember`."
         chances, (low, high) = self.chances.clone(), _DOUBTED
         unclaimed = (1 - chances @ self.rules.siblings).clamp(min=0)
-        for column in self.hierarchy.sub_concepts:
+        for column in columns:
             parent, positive = self.hierarchy.side_of(column)
             on_side = chances[..., parent] if positive else 1 - chances[..., parent]
             label = chances[..., column] + on_side * unclaimed[..., column] / 2
             self.chances[..., column] = low + (high - low) * label
+            self.doubted[column] = 1
+        return self
 
     def _evidence(self, present: Tensor, absent: Tensor) -> Tensor:
         "How much likelier these values are in each class than in the average one, as a logarithm."

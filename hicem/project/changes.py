@@ -16,7 +16,7 @@ from sklearn.metrics.cluster import contingency_matrix
 
 from ..estimator.classifier import Estimator
 from ..estimator.fine import label_scores, leaf_columns, network_scores
-from ..estimator.holding_out import hold_out
+from ..estimator.holding_out import hold_out, less_answers
 from ..estimator.state import State
 from ..hierarchy import title
 from .holdings import Holdings
@@ -60,7 +60,7 @@ def changes(before: Estimator | None, after: Estimator, holdings: Holdings) -> d
     "As JSON: both models' scores, and the examples whose predicted fine label has moved."
     state = after.state_
     aside = hold_out(state.targets, after.validation_fraction, state.seed, state.groups)
-    aside &= ~state.answer_levels().any(1)
+    aside = less_answers(aside, state.answer_levels().any(1))
     rows = aside if aside.any() else ~aside
     scores, new = _measured(after, holdings, rows)
     earlier, old = _measured(before, holdings, rows) if before else ({}, {})

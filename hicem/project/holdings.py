@@ -18,7 +18,6 @@ from ..backbones.encoder import ImageEncoder
 from ..backbones.registry import restore_backbone
 from ..backbones.text_encoder import TextEncoder, restore_text_encoder
 from ..estimator.discovery import space_for
-from ..estimator.fine import class_neighbours
 from ..estimator.state import State
 from ..inputs.examples import Examples, Located, locate
 from ..inputs.source import Source, source_images
@@ -135,11 +134,6 @@ class Holdings(_Encoded):
             "Each label stays with its picture, and labels.csv names the file that has that now, if any."
             for name in changed[:1]
         ]
-
-    @cached_property
-    def neighbours(self) -> list[tuple[Array, Array]]:
-        "As `class_neighbours`."
-        return class_neighbours(self.all_features, np.array(self.examples.classes))
 
     def space(self, state: State) -> Space:
         "What `split`, `ask` and `answer` make of the features, which they accept in their place."

@@ -63,8 +63,10 @@ def labels_table(model: Estimator, holdings: Holdings, fine: pd.DataFrame | None
     if not model.state_.by_class:
         return pd.concat([table, names.apply(_each, args=[guarded])], axis=1)
     sure = np.full(len(table), np.nan)
-    if holdings.has_features:
-        sure = confidences(holdings.neighbours, pd.factorize(fine["class"])[0]).round(2)
+    if holdings.has_features and model.state_.network is not None:
+        tops = pd.Index(model.classes_, dtype=object).get_indexer(examples.classes)
+        leaves = np.where(tops < 0, -1, pd.Index(model.hierarchy_.paths).get_indexer(fine["class"]))
+        sure = confidences(model.state_, holdings.all_features, tops, leaves).round(2)
     sure[np.flatnonzero(model.state_.answer_levels().any(1))] = 1
     ids = pd.Series([own or "x" for own in examples.ids]) + "-" + _each(names["class"], label_digest)
     return table.assign(

@@ -36,7 +36,8 @@ def hand_out_network(
     if fresh.pictures:
         files = locate(holdings.examples, holdings.places.image_folder).files[: len(fresh.targets)]
         fresh = with_pictures(fresh, files, holdings.source.levels) if files and all(files) else fresh
-    labels, weights = take_apart(fresh)[0].parts["labels"], fresh.trained_network().state_dict()
+    assert fresh.network is not None
+    labels, weights = take_apart(fresh)[0].parts["labels"], fresh.network.state_dict()
     for position, (_, recipe) in enumerate(history.steps):
         if recipe.network or recipe.parts["labels"] != labels:
             continue

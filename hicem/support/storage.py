@@ -116,7 +116,7 @@ FORMAT_VERSIONS = {
     "stage": 1,
     "record": 2,
     "run": 1,
-    "model": 5,
+    "model": 6,
     "benchmark": 1,
     "study": 1,
     "scene": 2,
