@@ -107,6 +107,7 @@ def _check_together(given: dict[str, Any]) -> None:
     type=_Registered(_METHODS, "hicem.splitting.registry", "SPLITTERS"),
     help="How concepts are split.",
 )
+@click.option("--network", type=click.Choice(["ours", "paper"]), help="Whose HiCEM is trained.")
 @click.option("--max-children", type=click.IntRange(2), help="The most sub-concepts under one concept.")
 @click.option(
     "--children", "n_children", metavar="[CLASS=]N", multiple=True, callback=_counts, help="A known count."

@@ -21,7 +21,7 @@ from ..project.classifier import HiCEMClassifier
 from ..support.storage import Array
 
 # %% ../../nbs/api/cli/learning.ipynb #76e6bb36
-_SETTINGS = ("depth", "sides", "method", "max_children", "n_children", "max_epochs")
+_SETTINGS = ("depth", "sides", "method", "network", "max_children", "n_children", "max_epochs")
 
 
 def held_back_rows(examples: Labelled, features: Array, given: dict[str, Any]) -> Array:

@@ -65,7 +65,7 @@ def _answers(model: Estimator, features: Any, corrections: Array | None) -> _Col
             for row in corrections
         ]
         columns += [("corrections", said), ("uncorrected", names[model.predict_proba(features).argmax(1)])]
-    concepts = model.predict_concepts(features).to_numpy()
+    concepts = model.predict_concepts(features, interventions=interventions).to_numpy()
     return columns + [(f"p({paths[c]})", _decimals(concepts[:, c])) for c in reading_order(model.hierarchy_)]
 
 # %% ../../nbs/api/cli/predict.ipynb #5cb0536a

@@ -101,12 +101,15 @@ def _for_sub_concepts(settings: TrainingSettings, hierarchy: Hierarchy) -> Train
 
 
 def _accurate(
-    trainer: Trainer, untrained: Callable[[float], _Network], concepts: Array, cem_accuracy: float
+    trainer: Trainer,
+    untrained: Callable[[float], _Network],  # makes a network that hides a given share of the features
+    concepts: Array,
+    cem_accuracy: float,
+    shares: Sequence[float] = (0.0, 0.4),  # to try in turn
 ) -> _Network:
-    "A trained network. `untrained` makes one that hides a given share of the features."
     rate, epochs = trainer.settings.learning_rate / 10, max(1, trainer.settings.max_epochs // 10)
     networks = []
-    for share in (0.0, 0.4):
+    for share in shares:
         network = trainer.resume(untrained(share), concepts)
         networks.append(trainer.resume(network, concepts, learning_rate=rate, max_epochs=epochs))
         if not trainer.accuracy(network) < cem_accuracy - TOLERANCE:
@@ -163,7 +166,8 @@ def _class_hicem(trainer: Trainer, tree: LabelledTree, columns: Tensor, cem_accu
         return network
 
     trainer = replace(trainer, settings=replace(trainer.settings, intervention_rate=0))
-    return _accurate(trainer, untrained, tree.labels, cem_accuracy)
+    shares = (0.3, 0.0) if trainer.features.shape[1] >= 100 else (0.0, 0.3)
+    return _accurate(trainer, untrained, tree.labels, cem_accuracy, shares)
 
 # %% ../../nbs/api/estimator/fitting.ipynb #2fe7b976
 def fit_hicem(

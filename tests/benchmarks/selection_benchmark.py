@@ -19,7 +19,7 @@ from selection_mixtures import MIXTURES
 from selection_scores import k_means_children, one_to_one_f1, task_label_children, true_corrections
 
 from hicem import HiCEMClassifier
-from hicem.estimator import learning
+from hicem.estimator import fitting
 from hicem.estimator.scaling import fit_scaling
 from hicem.hierarchy import Side
 from hicem.support.provenance import library_versions
@@ -34,7 +34,7 @@ K_MEANS = ["k-means on the embeddings", "k-means on the features"]
 
 def fit(train, seed):
     "The fitted estimator, the plain CEM that it started from, and the time taken."
-    with mock.patch.object(learning, "grow_tree", wraps=learning.grow_tree) as grow_tree:
+    with mock.patch.object(fitting, "grow_tree", wraps=fitting.grow_tree) as grow_tree:
         wall, cpu = perf_counter(), process_time()
         model = HiCEMClassifier(random_state=seed).fit(train.features, train.labels, concepts=train.parents)
         seconds = {"wall": perf_counter() - wall, "cpu": process_time() - cpu}
