@@ -89,15 +89,16 @@ def test_both_sides_can_be_split():
 
 
 @pytest.mark.parametrize("method", ["clustering", "sae"])
-def test_either_method_finds_children_whose_corrections_are_followed(method):
+def test_either_method_finds_children_that_are_obeyed_once_named(method):
     features, food, truth = synthetic_plates(400, seed=1)
     model = HiCEMClassifier(method=method, max_epochs=30, random_state=0)
     model.fit(features, food, concepts=truth[["fruit"]])
     kinds = {path: set(food[model.prototypes(path, None).row]) for path in model.sub_concepts_.index}
     assert sorted(map(sorted, kinds.values())) == [["apple"], ["pear"], ["plum"]]
     assert model.score(features, food) == 1  # so training met no real mistake to learn from
-    for path, (kind,) in kinds.items():
-        assert (model.predict(features, interventions={path: True}) == kind).mean() > 0.95
+    model.rename({path: kind for path, (kind,) in kinds.items()})
+    for kind in FOODS[:3]:
+        assert (model.predict(features, interventions={f"fruit/{kind}": True}) == kind).mean() > 0.95
 
 
 def test_with_classes_as_concepts_a_class_own_concept_always_gives_that_class():

@@ -57,6 +57,16 @@ def test_the_third_format_keeps_its_precedents():
     assert corrected[:, model.classes_ == "pear"].min() > 0.99  # though it trained for one epoch
 
 
+@pytest.mark.parametrize("name", ["classes", "concepts"])
+def test_the_sixth_format_keeps_its_calibration_and_its_doubts(name):
+    model = load(FIXTURES / "synthetic_model_v6" / name)
+    then = json.loads((FIXTURES / "synthetic_model_v6/expected.json").read_text("utf-8"))[name]
+    for case in then["cases"]:
+        given = {"X": then["features"], "interventions": case["interventions"]}
+        np.testing.assert_allclose(model.predict_proba(**given), case["classes"], atol=1e-6)
+        np.testing.assert_allclose(model.predict_concepts(**given), case["concepts"], atol=1e-6)
+
+
 def test_the_fourth_format_keeps_answers_names_and_pictures():
     model = load(FIXTURES / "synthetic_model_v4")
     then = json.loads((FIXTURES / "synthetic_model_v4.json").read_text("utf-8"))

@@ -40,7 +40,7 @@ def chance_of(plate, odds):
 @pytest.mark.parametrize("seed", range(3))
 def test_corrections_follow_bayes_rule(seed):
     labels = torch.tensor([[name in plate for name in PLATE.names] for plate in PLATES]).double()
-    beliefs, rules = Beliefs(PLATE).arrange(labels), InterventionRules(PLATE)
+    beliefs, rules = Beliefs(PLATE).double().arrange(labels), InterventionRules(PLATE)
     scores = torch.tensor(np.random.default_rng(seed).normal(0, 2, (1, len(PLATE))))
     odds = dict(zip(PLATE.names, scores[0].exp().tolist(), strict=True))
     chances = torch.tensor([chance_of(plate, odds) for plate in PLATES], dtype=torch.double)

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ..hierarchy import Hierarchy
+from .base import override
 
 # %% ../../nbs/api/models/beliefs.ipynb #d7c1cb71
 def on_sides(hierarchy: Hierarchy, labels: Tensor) -> Tensor:
@@ -37,7 +38,7 @@ def find_rivals(
     families = [hierarchy.children(side) for side in dict.fromkeys(hierarchy.parents) if side]
     for columns in map(list, [*exclusive, *families]):
         counts = (labels[:, columns] == 1).sum(1)
-        if len(columns) > 1 and counts.max() <= 1:
+        if counts.max() <= 1:
             first[columns], optional[columns] = min(columns), (counts[on_side[:, columns[0]]] == 0).any()
     return first, optional
 
@@ -47,16 +48,17 @@ class Beliefs(nn.Module):
 
     first: Tensor  # these two are from `find_rivals`
     optional: Tensor
-    parents: Tensor  # each concept's parent; 0 at the top level
-    signs: Tensor  # of the side that it hangs from; 0 at the top level
+    signs: Tensor  # (concepts, concepts): 1 or -1 where the first hangs from that side of the second
 
     def __init__(self, hierarchy: Hierarchy) -> None:
         super().__init__()
-        self.hierarchy, sides = hierarchy, hierarchy.parents
+        self.hierarchy, signs = hierarchy, torch.zeros(len(hierarchy), len(hierarchy))
+        for column in hierarchy.sub_concepts:
+            parent, positive = hierarchy.side_of(column)
+            signs[column, parent] = 1 if positive else -1
         self.register_buffer("first", torch.arange(len(hierarchy)))
         self.register_buffer("optional", torch.ones(len(hierarchy), dtype=torch.bool))
-        self.register_buffer("parents", torch.tensor([s.concept if s else 0 for s in sides]), False)
-        self.register_buffer("signs", torch.tensor([2 * s.positive - 1 if s else 0 for s in sides]), False)
+        self.register_buffer("signs", signs, persistent=False)
 
     def arrange(self, labels: Tensor, exclusive: Sequence[Sequence[int]] = ()) -> Self:
         "Take the rivals from these training labels."
@@ -67,9 +69,8 @@ class Beliefs(nn.Module):
         "The logarithm of each concept's denominator."
         nothing = torch.zeros_like(scores).masked_fill(~self.optional, -torch.inf)
         highest = nothing.scatter_reduce(1, self.first.expand_as(scores), scores.detach(), "amax")
-        highest = highest.index_select(1, self.first)
-        totals = (nothing - highest).exp().index_add(1, self.first, (scores - highest).exp())
-        return totals.index_select(1, self.first).log() + highest
+        highest, rivals = highest.index_select(1, self.first), self.first[:, None] == self.first
+        return ((scores - highest).exp() @ rivals.to(scores) + (nothing - highest).exp()).log() + highest
 
     def shares(self, scores: Tensor) -> Tensor:
         "Each concept's probability, given its side."
@@ -78,18 +79,18 @@ class Beliefs(nn.Module):
     def corrected(self, scores: Tensor, settled: Tensor, doubted: Tensor) -> Tensor:
         "The scores, given the `settled` values (1, 0 or NaN) and which concepts are `doubted`."
         force, before = 20 + 2 * scores.abs().amax(1, keepdim=True), self._log_totals(scores)
-        is_first, moves = self.first == torch.arange(len(self.first)).to(self.first), torch.zeros_like(scores)
-        against = torch.where(doubted, math.log(0.5), -force) * (settled == 0)
-        for level in reversed(self.hierarchy.levels[1:]):
-            gains = (self._log_totals(scores + moves + against) - before) * is_first * self.signs
-            moves = moves.index_add(1, self.parents[level], gains[:, level]).clamp(-force, force)
-            moves = moves * settled.isnan()
+        is_first = self.first == torch.arange(len(self.first), device=scores.device)
+        against, moves = (
+            torch.where(doubted, math.log(0.5), -force) * (settled == 0),
+            torch.zeros_like(scores),
+        )
+        for _ in self.hierarchy.levels[1:]:  # each pass carries the news one level further up
+            gains = (self._log_totals(scores + moves + against) - before) * is_first
+            moves = (gains @ self.signs).clamp(-force, force) * settled.isnan()
         return scores + moves + 2 * force * (2 * settled - 1).nan_to_num()
 
     def forward(self, scores: Tensor, settled: Tensor | None = None) -> Tensor:
-        probs = self.shares(scores)
-        probs = shares = probs if settled is None else probs.where(settled.isnan(), settled)
+        probs = shares = override(self.shares(scores), settled)
         for _ in self.hierarchy.levels[1:]:  # each pass finishes one more level
-            sides = (self.signs < 1) + self.signs * probs.index_select(1, self.parents)
-            probs = shares * sides
+            probs = shares * ((self.signs.sum(1) < 1) + probs @ self.signs.T)
         return probs
