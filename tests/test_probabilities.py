@@ -1,6 +1,7 @@
 "The estimator's probabilities agree with each other, are calibrated, and take corrections at their worth."
 
 from copy import deepcopy
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -155,6 +156,13 @@ def test_a_child_is_obeyed_once_a_person_has_named_it(lumped, tmp_path):
     model.rename({other: kind}).save(tmp_path)
     for named in (model, load(tmp_path)):
         assert set(named.predict(features, interventions={f"fruit/{kind}": True})) == {kind}
+
+
+def test_an_answer_confirms_the_guessed_name_that_it_uses_and_no_other(lumped):
+    model = deepcopy(lumped[0]).rename({"fruit/1": "pome", "fruit/2": "stone"})
+    model = model.with_state(replace(model.state_, chosen=()))  # as if the names were guesses
+    assert model.state_.unconfirmed() == [1, 2]
+    assert model.move(model.prototypes("fruit/stone")["row"][0], "fruit/stone").state_.unconfirmed() == [1]
 
 
 def test_the_papers_network_can_be_asked_for_and_stays_through_a_refit(tmp_path):

@@ -38,8 +38,8 @@ class Estimator(Predicting, Explaining, Reshaping, Answering, Naming, Classifier
     The default `method`, "clustering", clusters the input features. It is ours, as is "sae", and is not
     the paper's Concept Splitting, which works on the CEM's embeddings: for that, give "paper-sae" or
     "paper-clustering". `method` also takes a scikit-learn clusterer, a splitter or a registered name.
-    Whatever the method, the HiCEM is ours: calibrated, and bound by corrections. For the paper's own, give
-    `network="paper"`.
+    Whatever the method, the HiCEM is ours: its probabilities agree and are calibrated, and it obeys
+    corrections of any concept that a person gave or named. For the paper's own, give `network="paper"`.
 
     >>> HiCEMClassifier(random_state=0).fit(X, y).predict_fine(X)
     >>> model = HiCEMClassifier(random_state=0).fit(X, y, concepts=C)

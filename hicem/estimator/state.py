@@ -18,7 +18,7 @@ from torch import Tensor
 from .arguments import read_interventions
 from .scaling import Scaling
 from .tree import LabelledTree
-from ..hierarchy import Hierarchy, hierarchy_from_json, hierarchy_to_json
+from ..hierarchy import Hierarchy, hierarchy_from_json, hierarchy_to_json, trail
 from ..models.base import Prediction
 from ..models.coherent import ClassHiCEM, CoherentHiCEM, believed
 from ..models.hicem import HiCEM
@@ -76,10 +76,16 @@ class State:
 
     def unconfirmed(self) -> list[int]:
         "The sub-concepts that were discovered, and that no person has named or used by name in an answer."
-        hierarchy, answered = self.tree.hierarchy, self.answer_levels().any(1)
-        used = (self.tree.labels[answered] == 1).any(0) & [not name.isdecimal() for name in hierarchy.names]
-        found = np.flatnonzero(np.isfinite(self.tree.stability) & ~used).tolist()
-        return [column for column in found if hierarchy.paths[column] not in self.chosen]
+        hierarchy, found = self.tree.hierarchy, np.flatnonzero(np.isfinite(self.tree.stability)).tolist()
+
+        def is_answered(column: int) -> bool:
+            names = trail(hierarchy, column)
+            reached = self.answer_levels()[:, hierarchy.names.index(names[0])] >= len(names) - 1
+            return not hierarchy.names[column].isdecimal() and bool(
+                (self.tree.labels[reached, column] == 1).any()
+            )
+
+        return [c for c in found if hierarchy.paths[c] not in self.chosen and not is_answered(c)]
 
     @cached_property
     def _doubting(self) -> HiCEM | None:
