@@ -15,24 +15,27 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .beliefs import Beliefs, on_sides
+from ..support.storage import Array
 
 # %% ../../nbs/api/models/calibration.ipynb #67da4aac
-def _likeliest(loss: Callable[[Tensor], Tensor], count: int) -> Tensor:
-    "The `count` numbers that minimise a negative log-likelihood, under a standard normal prior."
+def _likeliest(loss: Callable[[Tensor, Tensor], Tensor], count: int) -> tuple[Tensor, Tensor]:
+    "The `count` factors and shifts that minimise a negative log-likelihood, with the prior."
 
-    def with_slope(numbers: np.ndarray) -> tuple[float, np.ndarray]:
+    def with_slope(numbers: Array) -> tuple[float, Array]:
         with torch.enable_grad():
-            point = torch.tensor(numbers, requires_grad=True)
-            value = loss(point) + point.square().sum() / 2
+            a, b = (point := torch.tensor(numbers, requires_grad=True)).split(count)
+            value = loss(a.exp(), b) + (torch.where(a > 0, 10 * a, a).square() + b.square()).sum() / 2
             return value.item(), torch.autograd.grad(value, point)[0].numpy()
 
-    bounds = [(-5, 5)] * count
-    return torch.tensor(minimize(with_slope, np.zeros(count), jac=True, method="L-BFGS-B", bounds=bounds).x)
+    best = minimize(with_slope, np.zeros(2 * count), jac=True, bounds=[(-5, 5)] * 2 * count).x
+    return torch.tensor(best[:count]).exp(), torch.tensor(best[count:])
 
 
 def class_scale(logits: Tensor, labels: Tensor) -> float:
     "The factor that calibrates (examples, classes) `logits`, given the class indices."
-    return _likeliest(lambda a: F.cross_entropy(a.exp() * logits, labels, reduction="sum"), 1).exp().item()
+    return _likeliest(lambda factor, _: F.cross_entropy(factor * logits, labels, reduction="sum"), 1)[
+        0
+    ].item()
 
 # %% ../../nbs/api/models/calibration.ipynb #6512c358
 def concept_scales(
@@ -45,12 +48,12 @@ def concept_scales(
     depths = torch.tensor([depth for depth, level in enumerate(levels) for _ in level])
     counted = on_sides(beliefs.hierarchy, labels) & ~labels.isnan()
 
-    def spread(numbers: Tensor) -> tuple[Tensor, Tensor]:
-        return numbers[depths].exp(), numbers[len(levels) + depths] * beliefs.optional
+    def spread(factors: Tensor, shifts: Tensor) -> tuple[Tensor, Tensor]:
+        return factors[depths], shifts[depths] * beliefs.optional
 
-    def loss(numbers: Tensor) -> Tensor:
-        scales, shifts = spread(numbers)
-        shares = beliefs.shares(scales * scores + shifts)[counted]
+    def loss(*by_level: Tensor) -> Tensor:
+        factors, shifts = spread(*by_level)
+        shares = beliefs.shares(factors * scores + shifts)[counted]
         return F.binary_cross_entropy(shares, labels[counted].to(shares), reduction="sum")
 
-    return spread(_likeliest(loss, 2 * len(levels)))
+    return spread(*_likeliest(loss, len(levels)))
