@@ -15,6 +15,7 @@ from hicem.datasets.base import Sizes
 from hicem.datasets.shapes import shapes
 from hicem.hierarchy import Concept, Hierarchy, top_level
 from hicem.models import label_free
+from hicem.models.coherent import ClassHiCEM
 from hicem.models.flat import CBM, CEM
 from hicem.models.hicem import HiCEM
 from hicem.models.label_free import LabelFreeSettings, fit_elastic_net
@@ -152,7 +153,7 @@ def train_model(kind, **options):
             training.train(
                 model, synthetic_examples(8 * steps), synthetic_examples(8), settings, device=device
             )
-        return model.head.weight
+        return model.generators.weight if kind is ClassHiCEM else model.head.weight
 
     return work
 
@@ -194,6 +195,7 @@ LOOPS = {
     "CBM": (train_model(CBM), 0),
     "CEM": (train_model(CEM), 0),
     "HiCEM": (train_model(HiCEM), 0),
+    "ClassHiCEM": (train_model(ClassHiCEM), 0),
     "regularised": (train_model(HiCEM, feature_dropout=0.2, swap_share=0.2, side_dropout=True), 0),
     **{loop.__name__: (loop, 0) for loop in (projection, elastic_net, residual, naming, clustering)},
     "autoencoder": (autoencoder, 3),
