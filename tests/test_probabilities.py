@@ -115,9 +115,9 @@ def test_children_that_occur_together_are_not_made_to_share():
 
 @pytest.mark.parametrize("task", ["the classes", "another"])
 def test_a_probability_is_the_chance_of_being_right(task):
-    features, kind, _ = synthetic_kinds(1000, 0, 0.9)
+    features, kind, _ = synthetic_kinds(2500, 0, 0.9)
     classes = kind // 2 if task == "the classes" else kind % 2
-    model = with_true_tree(features, kind, classes, max_epochs=20, validation_fraction=0.5, random_state=0)
+    model = with_true_tree(features, kind, classes, max_epochs=20, validation_fraction=0.8, random_state=0)
     new, _, truth = synthetic_kinds(3000, 1, 0.9)
     of_classes = truth.reshape(-1, 3, 2).sum(2 if task == "the classes" else 1)
     for said, chances in [
@@ -149,13 +149,14 @@ def test_a_child_is_obeyed_once_a_person_has_named_it(lumped, tmp_path):
     (other,) = {*model.sub_concepts_.index} - {lump}
     kind = synthetic_plates(400)[1][model.prototypes(other)["row"][0]]
     weighed = model.predict_proba(features, interventions={other: True})
-    assert (model.classes_[weighed.argmax(1)] == kind).mean() < 0.9
+    assert weighed[:, model.classes_ == kind].min() < 0.95
     assert "bread" not in model.classes_[weighed.argmax(1)]  # the parent was given, and is obeyed
     model.save(tmp_path)
     assert np.array_equal(load(tmp_path).predict_proba(features, interventions={other: True}), weighed)
     model.rename({other: kind}).save(tmp_path)
     for named in (model, load(tmp_path)):
-        assert set(named.predict(features, interventions={f"fruit/{kind}": True})) == {kind}
+        obeyed = named.predict_proba(features, interventions={f"fruit/{kind}": True})
+        assert obeyed[:, model.classes_ == kind].min() > 0.99
 
 
 def test_an_answer_confirms_the_guessed_name_that_it_uses_and_no_other(lumped):

@@ -54,7 +54,7 @@ class CoherentHiCEM(ObedientHiCEM):
         self.scales, self.shifts = concept_scales(self.beliefs, self._raw_scores(encoded), concepts)
         scale = class_scale(self.decide(encoded).logits, labels)
         for weights in self.head.parameters():
-            weights *= scale
+            weights.mul_(scale)
         return self
 
     def doubting(self, columns: Sequence[int]) -> Self:
