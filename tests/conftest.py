@@ -23,7 +23,7 @@ QUICK = {
     "training": ["training"],
     "evaluation": ["obedient"],
     "explain": ["explain"],
-    "naming": ["baselines::test_the_probe"],
+    "naming": ["baselines::test_the_probe", "naming"],
     "estimator": ["estimator", "estimator_edits", "probabilities::test_corrections"],
     "inputs": ["inputs"],
     "project": ["estimator_saving", "transactions::test_all_three", "answers::test_a_"],

@@ -135,7 +135,10 @@ def test_groups_are_named_unasked(synthetic, colour_reader, tmp_path):
     assert (warm["fine"] == "'=warm/" + warm["colour"]).all()
     hicem("review", tmp_path / "named", "--regions")
     page = (tmp_path / "named/review.html").read_text("utf-8")
-    assert page.count('is seen">') == 9 and "Or perhaps" in page
+    assert page.count('is seen">') == 9 and page.count('class="guess"') == 2 * 2
+    hicem("rename", tmp_path / "named", "=warm/red=red")
+    hicem("review", tmp_path / "named")
+    assert (tmp_path / "named/review.html").read_text("utf-8").count('class="guess"') == 2
 
 
 def test_candidates_guide_the_split(model, colour_reader, tmp_path):

@@ -221,11 +221,11 @@ def test_sentences_name_the_groups_that_no_person_has(model):
     model.rename({own: "mine"}).name_children(
         texts=[f"buy the {kind.replace('/', ' ')} now" for kind in FINE]
     )
-    expected = [kind if kind == "Kiwi" else kind[0] + kind[1:].lower() for kind in FINE]
-    assert (labels(model) == np.where(FINE == "Pear/Bosc", "Pear/mine", expected)).all()
-    assert (
-        model.suggested_names_["Apple/gala"][0] == "gala"
-        and "apple" not in model.suggested_names_["Apple/gala"]
+    for label, kind in {*zip(labels(model), FINE, strict=True)}:
+        word = {"Pear/Bosc": "mine", "Kiwi": "Kiwi"}.get(kind, kind.partition("/")[2].lower())
+        assert word in label.split("/")[-1].split()
+    assert all(
+        path.endswith(f"/{own[0]}") and "apple" not in own for path, own in model.suggested_names_.items()
     )
 
 

@@ -6,6 +6,7 @@ import socket
 import sqlite3
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from io import BytesIO
 from urllib.parse import urljoin
 
@@ -355,6 +356,18 @@ def test_a_study_of_a_fitted_model(synthetic_model, tmp_path, monkeypatch):
     assert {control.name for _, control in made.pairs if control.parent == "fruit"} == {"bus", "moon"}
     assert {labels.loc[q.image, q.sub_concept] for q, _ in made.pairs if q.kind == IMAGE} == {1}
     assert all(Image.open(made.image_file(row)).width == row + 1 for row in made.image_rows())
+
+
+def test_whoever_makes_a_study_is_told_which_names_are_guesses(synthetic_model, tmp_path):
+    folder, model = synthetic_model[0], load(synthetic_model[0] / "named")
+    model._state = replace(model.state_, suggestions={"fruit/pear": ["pear"]}, chosen=["fruit/apple"])
+    model.save(tmp_path / "guessed")
+    for own, told in ((folder / "named", False), (tmp_path / "guessed", True)):
+        output = run("create", own, tmp_path / f"{told}", "--images", folder / "images.txt").output
+        assert ("guess" in output.replace(str(tmp_path), "")) == told
+    assert "1 of the 3 names in this study is a guess of the model's: fruit/pear." in output
+    with pytest.warns(UserWarning, match="fruit/pear"):
+        create_study(model, tmp_path / "third", images=[folder / f"{row}.png" for row in range(160)])
 
 
 def test_recorded_images_are_found_after_a_move(synthetic_model, tmp_path):

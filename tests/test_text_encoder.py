@@ -26,7 +26,7 @@ from transformers import BertConfig, BertModel, BertTokenizer
 from hicem import TextEncoder
 from hicem.backbones.text_encoder import describe_text_model, restore_text_encoder
 from hicem.cli.main import main
-from hicem.naming.groups import distinctive_words
+from hicem.naming.phrases import counted_phrases
 from hicem.support.downloads import MissingData
 
 WORDS = [f"w{n}" for n in range(60)]
@@ -207,14 +207,14 @@ def test_it_is_one_column_of_a_table_transformer(model, column):
 )
 def test_a_name_is_a_whole_word_as_it_was_written(word):
     texts = [f"I'm sure: '{word}', it's so.", f"I'm {word}.", "sure so", "other"]
-    words, scores = distinctive_words(texts, np.eye(2, dtype=bool)[[0, 0, 1, 1]])
-    assert words[scores[0].argmax()] == word and set(words) == {word, "sure"}
+    words, scores = counted_phrases(texts, np.eye(2, dtype=bool)[[0, 0, 1, 1]])
+    assert np.compress(np.isfinite(scores[0]), words).tolist() == [word]
 
 
 def test_spellings_of_one_word_count_together():
     texts = ["hasn't card", "HASN\u2019T card", "hasn't", "other"]
-    words, scores = distinctive_words(texts, np.eye(2, dtype=bool)[[0, 0, 0, 1]])
-    assert words[scores[0].argmax()] == "hasn't" and len(words) == 2
+    words, scores = counted_phrases(texts, np.eye(2, dtype=bool)[[0, 0, 0, 1]])
+    assert words[scores[0].argmax()] == "hasn't" and words == ["hasn't", "card", "hasn't card", "other"]
 
 
 def test_the_command_refuses_what_it_cannot_read_and_names_its_option(model, tmp_path):

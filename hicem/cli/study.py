@@ -8,6 +8,7 @@ __all__ = ['study', 'create', 'serve', 'analyse']
 # %% ../../nbs/api/cli/study.ipynb #bc351046
 import logging
 import shlex
+import warnings
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -92,14 +93,17 @@ def create(
     model: Path, folder: Path, consent: Path | None, words: Path | None, images: Path | None, **sizes: int
 ) -> None:
     "Make a study of MODEL's named sub-concepts in the new folder DIR."
-    from hicem.study.creation import create_study
+    from hicem.study.creation import GuessedNameWarning, create_study
     from hicem.study.folder import read_plain_text, require_empty
 
     require_empty(folder)
     text, vocabulary = read_plain_text(consent) if consent else None, _lines(words) if words else None
     fitted = hicem.load(model)
     paths = _training_images(fitted, images)
-    made = create_study(fitted, folder, images=paths, consent=text, words=vocabulary, **sizes)
+    with warnings.catch_warnings(record=True, action="always", category=GuessedNameWarning) as caught:
+        made = create_study(fitted, folder, images=paths, consent=text, words=vocabulary, **sizes)
+    for warning in caught:
+        click.echo(f"Warning: {warning.message}")
     click.echo("\n".join(_describe(made, len(fitted.hierarchy_.sub_concepts))))
 
 # %% ../../nbs/api/cli/study.ipynb #1e3c2bfb

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..estimator.names import unnamed
 from ..evaluation import lenders
 from ..hierarchy import Hierarchy
 from ..project.classifier import HiCEMClassifier
@@ -101,7 +102,9 @@ def tree_lines(model: HiCEMClassifier) -> list[str]:
     "The tree, with each concept's figures beside it."
     branches = model.hierarchy_.outline().values()
     width = max(map(len, [*branches, "concept"]))
-    others = {path: ", ".join(names[1:4]) for path, names in model.suggested_names_.items()}
+    hierarchy, suggested, others = model.hierarchy_, model.suggested_names_, {}
+    for path, own in ((hierarchy.paths[c], hierarchy.names[c]) for c in unnamed(model.state_)):
+        others[path] = ", ".join([name for name in suggested.get(path, []) if name != own][:3])
     lines = [f"{'concept':<{width}}  support  share  stability" + "  or perhaps" * any(others.values())]
     for branch, row in zip(branches, concept_table(model).itertuples(), strict=True):
         share = "" if np.isnan(row.share) else f"{row.share:.0%}"

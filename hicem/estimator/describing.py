@@ -6,7 +6,8 @@
 __all__ = ['Examples', 'read_examples', 'with_names', 'split_by_names']
 
 # %% ../../nbs/api/estimator/describing.ipynb #0d94703a
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,17 +15,22 @@ import numpy as np
 from sklearn.preprocessing import normalize
 
 from ..backbones.base import ImageTextBackbone
+from ..backbones.blind_spots import BlindSpotWarning
 from ..backbones.encoder import ImageEncoder
 from ..backbones.text_encoder import TextEncoder, listed_texts
 from ..datasets.pictures import listed_pictures
-from .answers import given_answers, is_provisional
+from .names import unnamed
+from .paths import OTHER
 from .resplitting import split_by_scores
 from .settings import top_column
 from .state import State
-from .tree import free_numbers, on_side, rename, strongest_rows
+from .tree import LabelledTree, free_numbers, on_side, rename, strongest_rows
 from ..hierarchy import Hierarchy, Side
-from ..naming.groups import best_names, contrast_scores, distinctive_words
+from ..naming.groups import Offers, best_names, contrast_scores, group_means
+from ..naming.kinds import noun_of
 from ..naming.nouns import embedded_nouns
+from ..naming.phrases import counted_phrases, phrase_scores
+from ..naming.pictures import judged, proposals
 from ..splitting.views import Space
 from ..support.storage import Array
 
@@ -110,81 +116,106 @@ def _embedded_lists(
     return {top: (names, part) for (top, names), part in zip(lists.items(), parts, strict=True)}
 
 # %% ../../nbs/api/estimator/describing.ipynb #4a426968
-def _samples(state: State) -> dict[int, Array]:
-    hierarchy, samples = state.tree.hierarchy, {}
-    for column, path in enumerate(hierarchy.paths):
-        rows = strongest_rows(state.tree, path)["row"].to_numpy()
-        if len(rows) and not hierarchy.children(Side(column, True)):
-            samples[column] = rows[:: max(1, len(rows) // 24)][:12]
-    return samples
+def _spread(tree: LabelledTree, column: int, count: int) -> Array:
+    rows: Array = strongest_rows(tree, tree.hierarchy.paths[column])["row"].to_numpy()
+    return rows[:: max(1, len(rows) // count)][:count]
+
+
+def _sample(state: State) -> Array:
+    hierarchy = state.tree.hierarchy
+    leaves = (column for column in range(len(hierarchy)) if not hierarchy.children(Side(column, True)))
+    return np.unique(np.concatenate([_spread(state.tree, column, 24)[:12] for column in leaves]))
 
 
 def _top_of(hierarchy: Hierarchy, column: int) -> int:
     return column if (side := hierarchy.parents[column]) is None else _top_of(hierarchy, side.concept)
 
-# %% ../../nbs/api/estimator/describing.ipynb #a6f481d3
-_Scorer = Callable[[Side], tuple[Sequence[str], Array]]  # some words, and their (children, words) scores
+# %% ../../nbs/api/estimator/describing.ipynb #36230df2
+def _by_phrases(state: State, examples: Examples, sides: Sequence[Side]) -> Iterator[Offers]:
+    tree = state.tree
+    for side in sides:
+        rows, columns = np.flatnonzero(on_side(tree, side)), tree.hierarchy.children(side)
+        labels = tree.labels[np.ix_(rows, columns)] == 1
+        phrases, scores = counted_phrases([examples.items[row] for row in rows], labels)
+        if phrases:
+            sample = np.unique(np.concatenate([_spread(tree, column, 32) for column in columns]))
+            means = (tree.labels[np.ix_(sample, columns)] == 1).T @ examples.embed(sample)
+            with warnings.catch_warnings(action="ignore", category=BlindSpotWarning):  # of bits of texts
+                scores = phrase_scores(scores, examples.embed_names(phrases), means)
+        yield Offers(phrases, scores, np.isfinite(scores))
+
+# %% ../../nbs/api/estimator/describing.ipynb #d17b153c
+def _subject(hierarchy: Hierarchy, side: Side | None, guesses: Collection[int]) -> str | None:
+    if side is None or not side.positive:
+        return None
+    noun = None if side.concept in guesses else noun_of(hierarchy.names[side.concept])
+    return noun or _subject(hierarchy, hierarchy.parents[side.concept], guesses)
 
 
-def _by_words(state: State, texts: Sequence[str]) -> _Scorer:
-    def score(side: Side) -> tuple[Sequence[str], Array]:
-        rows, columns = np.flatnonzero(on_side(state.tree, side)), state.tree.hierarchy.children(side)
-        return distinctive_words([texts[row] for row in rows], state.tree.labels[rows[:, None], columns] == 1)
+def _by_pictures(state: State, examples: Examples, sides: Sequence[Side]) -> Iterator[Offers]:
+    hierarchy, sample, encoder = state.tree.hierarchy, _sample(state), examples.encoder
+    nouns, words = embedded_nouns(examples.model, encoder.cache_folder(), encoder.device)
+    pictures, guesses, plans = examples.embed(sample), unnamed(state), []
+    for side in sides:
+        present = (state.tree.labels[np.ix_(sample, hierarchy.children(side))] == 1).T
+        nearness = contrast_scores(group_means(present, pictures - pictures.mean(0)), words)
+        nearest = [[nouns[n] for n in np.argsort(-own)] for own in nearness]
+        plans.append((present, proposals(_subject(hierarchy, side, guesses), nearest)))
+    prompts = [*dict.fromkeys(proposal.prompt for _, own in plans for proposal in own)]
+    embedded = dict(zip(prompts, examples.model.encode_text(prompts, device=encoder.device), strict=True))
+    for present, own in plans:
+        texts = np.array([embedded[proposal.prompt] for proposal in own])
+        yield judged(own, pictures @ texts.T, present)
 
-    return score
-
-
-def _by_embeddings(state: State, examples: Examples, candidates: Any) -> _Scorer:
-    hierarchy, sample = state.tree.hierarchy, np.unique(np.concatenate([*_samples(state).values()]))
-    if candidates is None:
-        nouns = embedded_nouns(examples.model, examples.encoder.cache_folder(), examples.encoder.device)
-    else:
-        lists = _embedded_lists(state, examples, candidates, sample)
-    embeddings = examples.embed(sample)
-    embeddings -= embeddings.mean(0)
-
-    def score(side: Side) -> tuple[Sequence[str], Array]:
-        present = state.tree.labels[np.ix_(sample, hierarchy.children(side))] == 1
-        means = present.T @ embeddings / present.sum(0).clip(min=1)[:, None]
-        if candidates is None:
-            return nouns[0], contrast_scores(means, nouns[1])
-        if (top := _top_of(hierarchy, side.concept)) not in lists:
-            return [], np.zeros((len(means), 0))
-        names, words = lists[top]
-        return names, contrast_scores(means - means.mean(0), normalize(words - words.mean(0)))
-
-    return score
+# %% ../../nbs/api/estimator/describing.ipynb #0fc79850
+def _by_candidates(
+    state: State, examples: Examples, sides: Sequence[Side], candidates: Any
+) -> Iterator[Offers]:
+    hierarchy, sample = state.tree.hierarchy, _sample(state)
+    lists, embeddings = _embedded_lists(state, examples, candidates, sample), examples.embed(sample)
+    for side in sides:
+        means = group_means((state.tree.labels[np.ix_(sample, hierarchy.children(side))] == 1).T, embeddings)
+        names, scores = list[str](), np.zeros((len(means), 0))
+        if (top := _top_of(hierarchy, side.concept)) in lists:
+            names, words = lists[top]
+            words = normalize(words - words.mean(0) * (len(names) > 1))
+            scores = contrast_scores(means - means.mean(0) * (len(means) > 1), words)
+        yield Offers(names, scores, scores == scores.max(1, keepdims=True, initial=-np.inf))
 
 # %% ../../nbs/api/estimator/describing.ipynb #43ceb3fa
-def with_names(state: State, examples: Examples, candidates: Any) -> State:
-    "`state` with its provisional sub-concepts named."
-    hierarchy, answered = state.tree.hierarchy, {path for _, path in given_answers(state)}
-    unnamed = {c for c in hierarchy.sub_concepts if is_provisional(state, c)}
-    unnamed -= {c for c in unnamed if hierarchy.paths[c] in answered and not hierarchy.names[c].isdecimal()}
-    if not unnamed:
+def _offers(state: State, examples: Examples, sides: Sequence[Side], candidates: Any) -> Iterator[Offers]:
+    if candidates is not None:
+        return _by_candidates(state, examples, sides, candidates)
+    return (_by_phrases if isinstance(examples.encoder, TextEncoder) else _by_pictures)(
+        state, examples, sides
+    )
+
+
+def with_names(state: State, examples: Examples, candidates: Any, among: Collection[int]) -> State:
+    "`state` with new guesses for those sub-concepts `among` these that no person has named."
+    hierarchy, wanted = state.tree.hierarchy, [column for column in unnamed(state) if column in among]
+    if not (sides := [*dict.fromkeys(map(hierarchy.side_of, wanted))]):
         return state
-    by_words = candidates is None and isinstance(examples.encoder, TextEncoder)
-    score = _by_words(state, examples.items) if by_words else _by_embeddings(state, examples, candidates)
-    found: dict[str, list[str]] = {}
-    for side in dict.fromkeys(map(hierarchy.side_of, sorted(unnamed))):
-        (words, scores), columns = score(side), hierarchy.children(side)
-        free, parent = [column in unnamed for column in columns], hierarchy.names[side.concept]
-        kept = [column for column in columns if column not in unnamed]
-        taken = [parent, f"{parent}s", parent.removesuffix("s"), *(hierarchy.names[c] for c in kept)]
-        offers = dict(zip(np.compress(free, columns), best_names(words, scores[free], taken), strict=True))
-        given = {names[0] for names in offers.values() if names}
-        numbers = free_numbers([*hierarchy.names, *given], len(offers))
-        for (column, names), number in zip(offers.items(), numbers, strict=True):
-            if names or hierarchy.names[column] in given:  # the words ran out, and a sibling took its name
-                found[hierarchy.paths[column]] = names or [number]
-    state = replace(state, suggestions={**state.suggestions, **found})
-    return state.renamed(rename(state.tree, {path: names[0] for path, names in found.items()}))
+    names, suggestions = dict[str, str](), dict(state.suggestions)
+    for side, offers in zip(sides, _offers(state, examples, sides, candidates), strict=True):
+        if not offers.names:
+            continue
+        columns, parent = hierarchy.children(side), hierarchy.names[side.concept]
+        free, kept = np.isin(columns, wanted), [hierarchy.names[c] for c in columns if c not in wanted]
+        taken = [parent, f"{parent}s", parent.removesuffix("s"), OTHER, *kept]
+        found = best_names(Offers(offers.names, offers.scores[free], offers.fits[free]), taken)
+        in_use = [*(hierarchy.names[c] for c in columns), *(name for name, _ in found if name)]
+        numbers = iter(free_numbers(in_use, len(found)))
+        for column, (name, others) in zip(np.compress(free, columns), found, strict=True):
+            path, old = hierarchy.paths[column], hierarchy.names[column]
+            keeps_number = old.isdecimal() and in_use.count(old) == 1
+            names[path], suggestions[path] = name or (old if keeps_number else next(numbers)), others
+    return replace(state, suggestions=suggestions).renamed(rename(state.tree, names))
 
-
+# %% ../../nbs/api/estimator/describing.ipynb #ec4d121d
 def split_by_names(state: State, examples: Examples, candidates: Any, space: Space) -> State:
     "`state` in which each top-level concept that has two or more candidates is split by them."
-    sample = np.unique(np.concatenate([*_samples(state).values()]))
-    for top, (names, words) in _embedded_lists(state, examples, candidates, sample).items():
+    for top, (names, words) in _embedded_lists(state, examples, candidates, _sample(state)).items():
         if min(len(names), len(rows := np.flatnonzero(on_side(state.tree, Side(top, True))))) > 1:
             state = split_by_scores(state, top, names, examples.embed(rows) @ words.T, space)
     return state

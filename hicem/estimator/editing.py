@@ -126,17 +126,16 @@ class Naming(Fitted):
         *,
         images: Any = None,  # a path, PIL image or array for each training row
         texts: Any = None,  # or a text for each
-        candidates: Any = None,  # a list of names to choose from, or `{class: list}`; by default, nouns
+        candidates: Any = None,  # a list of names to choose from, or `{class: list}`
         encoder: Any = None,  # an `ImageEncoder` that reads words, by default SigLIP; or a `TextEncoder`
-        under: str | None = None,  # a path; only that concept's children are named
+        under: str | Sequence[str] | None = None,  # one path or more; only their children are named
     ) -> Self:
-        "Name the sub-concepts that no person has named. `suggested_names_` keeps the runners-up."
+        "Guess a name, where one fits, for the sub-concepts that no person has named. See `suggested_names_`."
         examples = describing.read_examples(images, texts, encoder, len(self.state_.targets))
-        paths, chosen = self.hierarchy_.paths, self._state.chosen
-        own = range(len(paths)) if under is None else self.hierarchy_.below(self.hierarchy_.index(under))
-        spared = [*chosen, *(path for column, path in enumerate(paths) if column not in own)]
-        named = describing.with_names(replace(self._state, chosen=spared), examples, candidates)
-        self._state = replace(named, chosen=named.chosen[: len(chosen)])
+        hierarchy, paths = self.hierarchy_, [under] if isinstance(under, str) else under
+        parents = range(len(hierarchy)) if paths is None else map(hierarchy.index, paths)
+        among = {child for parent in parents for child in hierarchy.below(parent)}
+        self._state = describing.with_names(self._state, examples, candidates, among)
         return self
 
     def split_by_names(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..estimator.answers import is_provisional
+from ..estimator.names import unnamed
 from ..estimator.state import State
 from ..estimator.tree import describe, on_side
 from ..hierarchy import Hierarchy, Side, title
@@ -52,13 +52,14 @@ def place(hierarchy: Hierarchy, column: int) -> dict[str, Any]:
 def concept_views(state: State) -> dict[int, tuple[dict[str, Any], list[Array]]]:
     "By column, in the order of printing: each concept's figures as JSON, and its rows `by_child`."
     hierarchy, shares, views = state.tree.hierarchy, describe(state.tree)["share"], {}
+    guesses = {*unnamed(state)}
     for column in hierarchy.outline():
         groups, path, stability = (
             by_child(state, column),
             hierarchy.paths[column],
             state.tree.stability[column],
         )
-        is_guess = column >= hierarchy.n_top and is_provisional(state, column)
+        is_guess = column in guesses
         figures = {
             "size": sum(map(len, groups)),
             "loose": len(groups[-1]) if groups[:-1] else 0,

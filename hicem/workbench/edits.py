@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..estimator.classifier import Estimator
+from ..estimator.names import unasked
 from ..estimator.rules import clean_name, is_no_answer, refuse_existing
 from ..hierarchy import Hierarchy, Side, path_step, title
 from ..project.holdings import Holdings, naming_arguments
@@ -88,7 +89,7 @@ def carry_out(project: Project, request: Any) -> None:
         with project.editing(
             "Suggest names" + (f" in {_title(hierarchy, under)}" if under else ""), revision
         ) as model:
-            model.name_children(**naming_arguments(project.holdings), under=under)
+            model.name_children(**naming_arguments(project.holdings), under=under or unasked(model.state_))
     elif action in ("rename", "split", "merge", "drop", "move", "answer"):
         read = _of_rows if action in ("move", "answer") else _of_groups
         summary, call = read(action, request, hierarchy, project.holdings)

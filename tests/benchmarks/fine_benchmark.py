@@ -88,14 +88,16 @@ def with_answers(model, task, seed):
 
 
 def names(model, task):
-    "For each group with an F1 of 0.5 or more: its true class's words, and its first three names."
+    "For each group with an F1 of 0.5 or more: its true class's words, its name, and three suggestions."
     named = deepcopy(model).name_children(images=task.images)
     found, entries = own_labels(named), []
     for path, offers in named.suggested_names_.items():
         own = found == path
         label = np.bincount(task.train.fine[own]).argmax()
         if 4 * (own & (true := task.train.fine == label)).sum() >= own.sum() + true.sum():
-            entries.append({"words": sorted(task.words[label]), "names": offers[:3]})
+            name = named.hierarchy_.names[named.hierarchy_.index(path)]
+            given = None if name.isdecimal() else name
+            entries.append({"words": sorted(task.words[label]), "given": given, "names": offers[:3]})
     return entries
 
 

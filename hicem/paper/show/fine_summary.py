@@ -61,7 +61,11 @@ def fine_targets() -> pd.DataFrame:
     whole = [
         found == 1 for t in trials.get("Grocery", []) for true, found in t["counts"].values() if true == 1
     ]
-    named = [bool({*g["words"]} & {*g["names"]}) for t in trials.get("Tiny ImageNet", []) for g in t["names"]]
+    named = [  # a phrase counts only if all its words are true
+        any({*name.lower().split()} <= {*group["words"]} for name in group["names"])
+        for trial in trials.get("Tiny ImageNet", [])
+        for group in trial["names"]
+    ]
     targets |= {
         "Grocery: ours": (grocery["ours"], 0.7),
         "Grocery: share of banana, kiwi and orange left whole": (pd.Series(whole).mean(), 1),

@@ -20,7 +20,9 @@ function heading(node, children) {
   const hasSiblings = !isTop && childrenOf(node.parent).some((other) => other !== node && other.positive === node.positive);
   const use = (name) => button(name, () => edit("rename", { path: node.path, name }).catch(showError), { class: "chip", title: `Rename it to ${name}` });
   const offers = node.suggestions.filter((name) => name !== node.name).map(use);
-  if (node.provisional && node.suggestions.length) offers.push(button("Keep this name", () => edit("rename", { path: node.path, name: node.name }).catch(showError)));
+  const isGuess = node.suggestions.includes(node.name);
+  const perhaps = offers.length > 0 && (isGuess ? " · or perhaps" : " · no name fits clearly; perhaps");
+  if (isGuess) offers.push(button("Keep this name", () => edit("rename", { path: node.path, name: node.name }).catch(showError)));
   if (node.provisional && !node.suggestions.length && state.kind !== "numbers") offers.push(button("Suggest names", () => edit("name", { under: node.parent }).catch(showError), { class: "chip" }));
   return [
     h("div", { class: "row" },
@@ -29,7 +31,7 @@ function heading(node, children) {
       (isTop || !children.length) && button("Split", () => split(node), { key: "s" }),
       hasSiblings && button("Merge", () => mergeDialog(node), { key: "j" }),
       !isClass(node) && button("Drop", () => drop([node]), { key: "d" })),
-    h("div", { class: "row" }, h("span", { class: "faint" }, figures(node), node.suggestions.length > 1 && " · or perhaps"), offers),
+    h("div", { class: "row" }, h("span", { class: "faint" }, figures(node), perhaps), offers),
   ];
 }
 

@@ -53,7 +53,7 @@ export function childRows(parent) {
 const stripLink = (node) => h("a", { href: address(node.path), tabindex: -1, "aria-hidden": "true", draggable: "false" }, strip(node, 8));
 
 export function overview() {
-  const canName = state.kind !== "numbers" && state.nodes.some((node) => node.provisional);
+  const canName = state.kind !== "numbers" && state.nodes.some((node) => node.provisional && !node.suggestions.length);
   const section = (top) => {
     const heading = h("div", { class: "row" }, h("h2", {}, h("a", { href: address(top.path) }, nameOf(top))), h("span", { class: "faint" }, figures(top)));
     return h("section", {}, heading, childrenOf(top.path).length ? childRows(top) : h("div", { class: "groups" }, stripLink(top)));
