@@ -139,6 +139,12 @@ def test_groups_are_named_unasked(synthetic, colour_reader, tmp_path):
     hicem("rename", tmp_path / "named", "=warm/red=red")
     hicem("review", tmp_path / "named")
     assert (tmp_path / "named/review.html").read_text("utf-8").count('class="guess"') == 2
+    labels = table(tmp_path / "named")
+    assert (labels["naming"].fillna("") == np.where(labels["colour"] == "yellow", "guess", "")).all()
+    labels.loc[labels["image"] == "train/côld/blue7.png", "fine"] = "côld/navy"
+    labels.to_csv(tmp_path / "edited.csv", index=False)
+    hicem("answer", tmp_path / "named", tmp_path / "edited.csv")
+    assert load(tmp_path / "named").answers_.tolist() == ["côld/navy"]
 
 
 def test_candidates_guide_the_split(model, colour_reader, tmp_path):

@@ -16,6 +16,7 @@ from sklearn.metrics import pairwise_distances_argmin
 from ..estimator.classifier import Estimator
 from ..estimator.fine import confidences
 from ..estimator.fitted import as_fitted
+from ..estimator.names import guessed_paths
 from ..hierarchy import plain_paths
 from ..inputs.answers import guarded, label_digest
 from .files import writing
@@ -69,9 +70,10 @@ def labels_table(model: Estimator, holdings: Holdings, fine: pd.DataFrame | None
         sure = confidences(model.state_, holdings.all_features, tops, leaves).round(2)
     sure[np.flatnonzero(model.state_.answer_levels().any(1))] = 1
     ids = pd.Series([own or "x" for own in examples.ids]) + "-" + _each(names["class"], label_digest)
-    return table.assign(
-        fine=_each(names["class"], guarded), confidence=sure, id=ids + _each(classes, label_digest)
-    )
+    guesses = tuple(f"{path}/" for path in guessed_paths(model.state_))
+    naming = _each(fine["class"].fillna(""), lambda path: "guess" * f"{path}/".startswith(guesses))
+    table = table.assign(fine=_each(names["class"], guarded), confidence=sure, naming=naming)
+    return table.assign(id=ids + _each(classes, label_digest))
 
 
 def _each(cells: pd.Series, change: Callable[[str], str]) -> pd.Series:
