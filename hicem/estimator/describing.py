@@ -118,13 +118,13 @@ def _embedded_lists(
 # %% ../../nbs/api/estimator/describing.ipynb #4a426968
 def _spread(tree: LabelledTree, column: int, count: int) -> Array:
     rows: Array = strongest_rows(tree, tree.hierarchy.paths[column])["row"].to_numpy()
-    return rows[:: max(1, len(rows) // count)][:count]
+    return rows[np.unique(np.arange(count) * len(rows) // count)] if len(rows) else rows
 
 
 def _sample(state: State) -> Array:
     hierarchy = state.tree.hierarchy
     leaves = (column for column in range(len(hierarchy)) if not hierarchy.children(Side(column, True)))
-    return np.unique(np.concatenate([_spread(state.tree, column, 24)[:12] for column in leaves]))
+    return np.unique(np.concatenate([_spread(state.tree, column, 12) for column in leaves]))
 
 
 def _top_of(hierarchy: Hierarchy, column: int) -> int:
