@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .groups import Offers, group_means
-from .kinds import kinds_of
+from .kinds import is_kind, kinds_of
 from .nouns import COLOURS
 from ..support.storage import Array
 
@@ -52,9 +52,9 @@ _SETTINGS = (
 
 
 def _descriptions(noun: str, nearest: Sequence[Sequence[str]]) -> list[Proposal]:
-    containers, kinds = kinds_of("container"), kinds_of(noun)
-    seen = Counter(word for own in nearest for word in own[:10] if word in containers and word not in kinds)
-    heads = [noun, *(f"{noun} {word}" for word, _ in seen.most_common(noun not in containers))]
+    containers = kinds_of("container")
+    seen = Counter(word for own in nearest for word in own[:10] if word in containers)
+    heads = [noun, *(f"{noun} {word}" for word, _ in seen.most_common(is_kind(noun, "substance")))]
     return [
         *(_proposal(head, "plain") for head in heads),
         *(_proposal(f"{colour} {head}", "colour", head) for head in heads for colour in COLOURS),
@@ -79,8 +79,8 @@ def proposals(noun: str | None, nearest: Sequence[Sequence[str]]) -> list[Propos
 _MARGINS = {  # of the first three tests
     "plain": (np.inf, np.inf, np.inf),
     "kind": (0.5, 2.0, 0.5),
-    "colour": (-np.inf, 1.5, 0.5),
-    "setting": (0.5, 1.5, 0.5),
+    "colour": (-np.inf, 1.0, 0.25),
+    "setting": (0.5, 1.0, 0.25),
     "noun": (3.0, 2.0, 1.0),
 }
 
@@ -93,7 +93,7 @@ def _is_rival(own: Proposal, other: Proposal) -> bool:
 def _with_one_head(proposed: Sequence[Proposal], fit: Array) -> list[int]:
     "The proposals that remain when it is settled whether the pictures show a container."
     heads = {
-        own.name: fit[:, n].mean() - 2 * bool(n) for n, own in enumerate(proposed) if own.aspect == "plain"
+        own.name: fit[:, n].mean() - bool(n) / 2 for n, own in enumerate(proposed) if own.aspect == "plain"
     }
     return [n for n, own in enumerate(proposed) if own.head in ("", max(heads, key=heads.__getitem__))]
 
@@ -112,11 +112,9 @@ def judged(proposed: Sequence[Proposal], cosines: Array, present: Array) -> Offe
     others = (fit.sum(0) - fit) / max(1, len(fit) - 1)
     scores, rivals = fit - others / 2, np.array([[_is_rival(a, b) for b in proposed] for a in proposed])
     lead, (better, apart, ahead) = _leads(scores, rivals), np.array([*map(_MARGINS.get, aspects)]).T
-    wins = [
-        (_leads(each[own] - rest / 2, rivals) > 0).sum(0) for own, rest in zip(present, others, strict=True)
-    ]
+    wins = (_leads(each, rivals) > 0) & ((each > 0) | (aspects == "colour"))
     fits = (fit >= better) & (fit - others >= apart) & (lead >= ahead)
-    fits &= np.array(wins) > 0.6 * present.sum(1, keepdims=True)
+    fits &= group_means(present, wins.astype(float)) > 0.6
     fits &= fit >= fit[:, aspects == "noun"].max(1, keepdims=True, initial=0) - 2
     offered = np.where(np.isin(aspects, ["kind", "noun"]), fit > 0, (lead >= 0) & (aspects != "plain"))
     scores += 100 * fits * (1 + (aspects == "kind"))
