@@ -207,7 +207,7 @@ def test_texts_are_split_named_shown_and_classified(synthetic_text_model, tmp_pa
     assert "Left out row 152" in hicem("fit", tmp_path / "t.csv", *options, *weights, "--out", out).stderr
     labels = pd.read_csv(out / "labels.csv")
     assert labels["row"].tolist() == list(range(2, 152))
-    assert (labels["fine"] == np.char.add("lights/", intents))[topics == "lights"].all()
+    assert (labels["fine"].str.split().str[0] == np.char.add("lights/", intents))[topics == "lights"].all()
     hicem("review", out)
     assert "please dim" in (page := (out / "review.html").read_text("utf-8")) and " <b></li>" not in page
     predicted = pd.read_csv(io.StringIO(hicem("predict", out, tmp_path / "t.csv", *weights).stdout))

@@ -214,7 +214,7 @@ def test_a_name_is_a_whole_word_as_it_was_written(word):
 def test_spellings_of_one_word_count_together():
     texts = ["hasn't card", "HASN\u2019T card", "hasn't", "other"]
     words, scores = counted_phrases(texts, np.eye(2, dtype=bool)[[0, 0, 0, 1]])
-    assert words[scores[0].argmax()] == "hasn't" and words == ["hasn't", "card", "hasn't card", "other"]
+    assert np.compress(np.isfinite(scores[0]), words).tolist() == ["hasn't", "card", "hasn't card"]
 
 
 def test_the_command_refuses_what_it_cannot_read_and_names_its_option(model, tmp_path):

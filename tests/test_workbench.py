@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from dataclasses import replace
 from zipfile import ZipFile
 
 import numpy as np
@@ -12,6 +13,7 @@ from synthetic_workbench import AWKWARD, colours, path_of, same_model
 from test_commands import hicem
 
 from hicem import HiCEMClassifier, load
+from hicem.estimator.editing import Naming
 from hicem.project.attaching import attach_examples
 from hicem.project.holdings import Places
 from hicem.project.project import Project
@@ -394,3 +396,17 @@ def test_a_prediction_says_what_it_differs_from_and_a_sure_one_asks_for_no_check
         "2",
         "1",
     )
+
+
+def test_suggesting_names_leaves_the_classes_that_have_theirs(client, monkeypatch):
+    asked = []
+
+    def suggest(model, under, **_):
+        asked.append(under)
+        model._state = replace(model.state_, suggestions={f"warm/{n}": ["hot"] for n in "123"})
+
+    monkeypatch.setattr(Naming, "name_children", suggest)
+    client.edit("name")
+    client.edit("split", path="cold", n=2)
+    client.edit("name")
+    assert asked == [["warm"], ["cold"]]

@@ -9,7 +9,7 @@ __all__ = ['phrases_in', 'counted_phrases', 'phrase_scores']
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain, compress
+from itertools import chain, compress, groupby
 from math import log
 
 import numpy as np
@@ -38,7 +38,7 @@ def phrases_in(text: str) -> dict[str, str]:
     "The phrases that may be names, each in a standard spelling and as it was written."
     found: dict[str, str] = {}
     for clause in _CLAUSE_END.split(text.lower()):
-        written = [word for word in _WORD.findall(clause) if word not in _SKIPPED and word.strip("_")]
+        written = [w for w, _ in groupby(_WORD.findall(clause)) if w not in _SKIPPED and w.strip("_")]
         words = [unicodedata.normalize("NFC", word).replace("\u2019", "'") for word in written]
         stems = [regex.sub("'(s|m|d|re|ve|ll)$", "", word) for word in words]
         for start in (at for at, stem in enumerate(stems) if stem not in _NO_START):
