@@ -118,13 +118,18 @@ def _embedded_lists(
 # %% ../../nbs/api/estimator/describing.ipynb #4a426968
 def _spread(tree: LabelledTree, column: int, count: int) -> Array:
     rows: Array = strongest_rows(tree, tree.hierarchy.paths[column])["row"].to_numpy()
-    return rows[np.unique(np.arange(count) * len(rows) // count)] if len(rows) else rows
+    return rows.take(np.unique(np.arange(count) * len(rows) // count)) if len(rows) else rows
 
 
 def _sample(state: State) -> Array:
     hierarchy = state.tree.hierarchy
     leaves = (column for column in range(len(hierarchy)) if not hierarchy.children(Side(column, True)))
-    return np.unique(np.concatenate([_spread(state.tree, column, 12) for column in leaves]))
+    return np.array(sorted({row for column in leaves for row in _spread(state.tree, column, 12)}), int)
+
+
+def _present(tree: LabelledTree, side: Side, rows: Array) -> Array:
+    "(children of `side`, rows), boolean."
+    return np.asarray(tree.labels[rows][:, tree.hierarchy.children(side)] == 1).T
 
 
 def _top_of(hierarchy: Hierarchy, column: int) -> int:
@@ -135,11 +140,10 @@ def _by_phrases(state: State, examples: Examples, sides: Sequence[Side]) -> Iter
     tree = state.tree
     for side in sides:
         rows, columns = np.flatnonzero(on_side(tree, side)), tree.hierarchy.children(side)
-        labels = tree.labels[np.ix_(rows, columns)] == 1
-        phrases, scores = counted_phrases([examples.items[row] for row in rows], labels)
+        phrases, scores = counted_phrases([examples.items[row] for row in rows], _present(tree, side, rows).T)
         if phrases:
             sample = np.unique(np.concatenate([_spread(tree, column, 32) for column in columns]))
-            means = (tree.labels[np.ix_(sample, columns)] == 1).T @ examples.embed(sample)
+            means = _present(tree, side, sample) @ examples.embed(sample)
             with warnings.catch_warnings(action="ignore", category=BlindSpotWarning):  # of bits of texts
                 scores = phrase_scores(scores, examples.embed_names(phrases), means)
         yield Offers(phrases, scores, np.isfinite(scores))
@@ -157,7 +161,7 @@ def _by_pictures(state: State, examples: Examples, sides: Sequence[Side]) -> Ite
     nouns, words = embedded_nouns(examples.model, encoder.cache_folder(), encoder.device)
     pictures, guesses, plans = examples.embed(sample), unnamed(state), []
     for side in sides:
-        present = (state.tree.labels[np.ix_(sample, hierarchy.children(side))] == 1).T
+        present = _present(state.tree, side, sample)
         nearness = contrast_scores(group_means(present, pictures - pictures.mean(0)), words)
         nearest = [[nouns[n] for n in np.argsort(-own)] for own in nearness]
         plans.append((present, proposals(_subject(hierarchy, side, guesses), nearest)))
@@ -174,7 +178,7 @@ def _by_candidates(
     hierarchy, sample = state.tree.hierarchy, _sample(state)
     lists, embeddings = _embedded_lists(state, examples, candidates, sample), examples.embed(sample)
     for side in sides:
-        means = group_means((state.tree.labels[np.ix_(sample, hierarchy.children(side))] == 1).T, embeddings)
+        means = group_means(_present(state.tree, side, sample), embeddings)
         names, scores = list[str](), np.zeros((len(means), 0))
         if (top := _top_of(hierarchy, side.concept)) in lists:
             names, words = lists[top]

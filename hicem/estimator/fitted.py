@@ -88,5 +88,5 @@ class Fitted(Stateful):
 
     @property
     def suggested_names_(self) -> dict[str, list[str]]:
-        "By path, up to five names from `name_children`, best first."
+        "By path, up to five names from `name_children`, best first. A group without a name has them too."
         return {path: list(names) for path, names in self.state_.suggestions.items()}

@@ -52,9 +52,10 @@ _SETTINGS = (
 
 
 def _descriptions(noun: str, nearest: Sequence[Sequence[str]]) -> list[Proposal]:
-    containers = kinds_of("container")
-    seen = Counter(word for own in nearest for word in own[:10] if word in containers)
-    heads = [noun, *(f"{noun} {word}" for word, _ in seen.most_common(is_kind(noun, "substance")))]
+    containers, nearness = kinds_of("container") if is_kind(noun, "substance") else {}, Counter[str]()
+    for own in nearest:
+        nearness.update({word: len(own) - rank for rank, word in enumerate(own) if word in containers})
+    heads = [noun, *(f"{noun} {word}" for word, _ in nearness.most_common(1))]
     return [
         *(_proposal(head, "plain") for head in heads),
         *(_proposal(f"{colour} {head}", "colour", head) for head in heads for colour in COLOURS),
@@ -79,8 +80,8 @@ def proposals(noun: str | None, nearest: Sequence[Sequence[str]]) -> list[Propos
 _MARGINS = {  # of the first three tests
     "plain": (np.inf, np.inf, np.inf),
     "kind": (0.5, 2.0, 0.5),
-    "colour": (-np.inf, 1.0, 0.25),
-    "setting": (0.5, 1.0, 0.25),
+    "colour": (-np.inf, 0.5, 0.25),
+    "setting": (0.5, 0.5, 0.25),
     "noun": (3.0, 2.0, 1.0),
 }
 
@@ -92,9 +93,7 @@ def _is_rival(own: Proposal, other: Proposal) -> bool:
 
 def _with_one_head(proposed: Sequence[Proposal], fit: Array) -> list[int]:
     "The proposals that remain when it is settled whether the pictures show a container."
-    heads = {
-        own.name: fit[:, n].mean() - bool(n) / 2 for n, own in enumerate(proposed) if own.aspect == "plain"
-    }
+    heads = {own.name: fit[:, n].mean() for n, own in enumerate(proposed) if own.aspect == "plain"}
     return [n for n, own in enumerate(proposed) if own.head in ("", max(heads, key=heads.__getitem__))]
 
 # %% ../../nbs/api/naming/pictures.ipynb #39535374
@@ -114,7 +113,7 @@ def judged(proposed: Sequence[Proposal], cosines: Array, present: Array) -> Offe
     lead, (better, apart, ahead) = _leads(scores, rivals), np.array([*map(_MARGINS.get, aspects)]).T
     wins = (_leads(each, rivals) > 0) & ((each > 0) | (aspects == "colour"))
     fits = (fit >= better) & (fit - others >= apart) & (lead >= ahead)
-    fits &= group_means(present, wins.astype(float)) > 0.6
+    fits &= group_means(present, wins.astype(float)) > 0.7
     fits &= fit >= fit[:, aspects == "noun"].max(1, keepdims=True, initial=0) - 2
     offered = np.where(np.isin(aspects, ["kind", "noun"]), fit > 0, (lead >= 0) & (aspects != "plain"))
     scores += 100 * fits * (1 + (aspects == "kind"))
