@@ -149,3 +149,9 @@ def test_a_name_that_is_kept_or_answered_with_is_no_guess(orchard):
     model, examples = orchard
     model.name_children(**examples).rename({"Pear/bosc": "bosc"}).move([1], "Apple/yellow apple")
     assert guessed_paths(model.state_) == ["Apple/Granny Smith", "Pear/anjou"]
+
+
+def test_a_detail_that_few_texts_share_is_no_part_of_a_name():
+    texts = [f"{verb} my alarm for hour{n % 10}" for verb in ("cancel", "set") for n in range(20)]
+    phrases, _ = counted_phrases(texts, np.repeat(np.eye(2, dtype=bool), 20, axis=0))
+    assert "cancel alarm" in phrases and not any("hour" in phrase for phrase in phrases)

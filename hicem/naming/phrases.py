@@ -8,7 +8,7 @@ __all__ = ['phrases_in', 'counted_phrases', 'phrase_scores']
 # %% ../../nbs/api/naming/phrases.ipynb #7e403fe9
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, compress, groupby
 from math import log
 
@@ -50,7 +50,10 @@ def phrases_in(text: str) -> dict[str, str]:
     return found
 
 # %% ../../nbs/api/naming/phrases.ipynb #d8f30fb7
-def _shares(found: Sequence[Iterable[str]], inside: Array) -> dict[str, tuple[float, float]]:
+_Shares = dict[str, tuple[float, float]]
+
+
+def _shares(found: Sequence[Iterable[str]], inside: Array) -> _Shares:
     "For each item that recurs in the rows `inside`: its shares of those rows, and of the others."
     here, there = (Counter(chain.from_iterable(compress(found, rows))) for rows in (inside, ~inside))
     least, size = min(2, max(here.values(), default=0)), int(inside.sum())
@@ -61,7 +64,14 @@ def _shares(found: Sequence[Iterable[str]], inside: Array) -> dict[str, tuple[fl
     }
 
 
-def _shortlist(shares: Mapping[str, tuple[float, float]]) -> list[str]:
+def _without_rare_words(phrases: _Shares, words: _Shares) -> _Shares:
+    shares = {word: p for word, (p, _) in words.items() if word not in _EMPTY}
+    least = max((p for word, (p, q) in words.items() if word in shares and p > 2 * q), default=0) / 5
+    rare = {word for word, p in shares.items() if p < least}
+    return {phrase: own for phrase, own in phrases.items() if rare.isdisjoint(phrase.split())}
+
+
+def _shortlist(shares: _Shares) -> list[str]:
     scores = {phrase: p * log(p / q) for phrase, (p, q) in shares.items() if p > q}
     ranked = sorted(scores, key=scores.__getitem__, reverse=True)
     return [phrase for gaps in range(4) for phrase in [p for p in ranked if p.count(" ") == gaps][:12]]
@@ -74,7 +84,9 @@ def counted_phrases(texts: Sequence[str], labels: Array) -> tuple[list[str], Arr
     words = [{word for phrase in own for word in phrase.split()} for own in found]
     terms: list[dict[str, float]] = []
     for inside in labels.T:
-        shares, excess = _shares(found, inside), {w: p - q for w, (p, q) in _shares(words, inside).items()}
+        by_word = _shares(words, inside)
+        shares = _without_rare_words(_shares(found, inside), by_word)
+        excess = {word: p - q for word, (p, q) in by_word.items()}
         terms.append({})
         for phrase in _shortlist(shares):
             own = [excess.get(word, 0) for word in phrase.split()]

@@ -6,7 +6,7 @@
 __all__ = ['Proposal', 'proposals', 'judged']
 
 # %% ../../nbs/api/naming/pictures.ipynb #a07afb15
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -52,10 +52,13 @@ _SETTINGS = (
 
 
 def _descriptions(noun: str, nearest: Sequence[Sequence[str]]) -> list[Proposal]:
-    containers, nearness = kinds_of("container") if is_kind(noun, "substance") else {}, Counter[str]()
-    for own in nearest:
-        nearness.update({word: len(own) - rank for rank, word in enumerate(own) if word in containers})
-    heads = [noun, *(f"{noun} {word}" for word, _ in nearness.most_common(1))]
+    containers, nearness = (
+        kinds_of("container") if is_kind(noun, "substance") else {},
+        defaultdict[str, float](float),
+    )
+    for rank, word in (pair for own in nearest for pair in enumerate(own) if pair[1] in containers):
+        nearness[word] += 1 / (rank + 5)
+    heads = [noun, *(f"{noun} {word}" for word in sorted(nearness, key=nearness.__getitem__)[-1:])]
     return [
         *(_proposal(head, "plain") for head in heads),
         *(_proposal(f"{colour} {head}", "colour", head) for head in heads for colour in COLOURS),
