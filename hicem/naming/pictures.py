@@ -38,6 +38,7 @@ def _kinds(noun: str, nearest: Sequence[Sequence[str]]) -> list[Proposal]:
         by_ending: dict[str, list[str]] = {}
         for name in names:
             by_ending.setdefault(name.lower().split()[-1], []).append(name)
+        by_ending.pop(noun, None)  # it is near to every group
         endings = (ending for own in nearest for ending in [word for word in own if word in by_ending][:4])
         names = [name for ending in dict.fromkeys(endings) for name in by_ending[ending][:3]]
     return [
