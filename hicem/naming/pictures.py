@@ -119,6 +119,6 @@ def judged(proposed: Sequence[Proposal], cosines: Array, present: Array) -> Offe
     fits = (fit >= better) & (fit - others >= apart) & (lead >= ahead)
     fits &= group_means(present, wins.astype(float)) > 0.7
     fits &= fit >= fit[:, aspects == "noun"].max(1, keepdims=True, initial=0) - 2
-    offered = np.where(np.isin(aspects, ["kind", "noun"]), fit > 0, (lead >= 0) & (aspects != "plain"))
+    offered = np.where(np.isin(aspects, ["kind", "noun"]), fit > -2, (lead >= 0) & (aspects != "plain"))
     scores += 100 * fits * (1 + (aspects == "kind"))
     return Offers([own.name for own in proposed], np.where(offered, scores, -np.inf), fits)
