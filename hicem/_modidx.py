@@ -2261,6 +2261,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                             'hicem/naming/pictures.py'),
                                        'hicem.naming.pictures._with_one_head': ( 'api/naming/pictures.html#_with_one_head',
                                                                                  'hicem/naming/pictures.py'),
+                                       'hicem.naming.pictures.favouring': ( 'api/naming/pictures.html#favouring',
+                                                                            'hicem/naming/pictures.py'),
                                        'hicem.naming.pictures.judged': ('api/naming/pictures.html#judged', 'hicem/naming/pictures.py'),
                                        'hicem.naming.pictures.proposals': ( 'api/naming/pictures.html#proposals',
                                                                             'hicem/naming/pictures.py')},

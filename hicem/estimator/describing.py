@@ -30,7 +30,7 @@ from ..naming.groups import Offers, best_names, contrast_scores, group_means
 from ..naming.kinds import noun_of
 from ..naming.nouns import embedded_nouns
 from ..naming.phrases import counted_phrases, phrase_scores
-from ..naming.pictures import judged, proposals
+from ..naming.pictures import favouring, judged, proposals
 from ..splitting.views import Space
 from ..support.storage import Array
 
@@ -164,12 +164,12 @@ def _by_pictures(state: State, examples: Examples, sides: Sequence[Side]) -> Ite
         present = _present(state.tree, side, sample)
         nearness = contrast_scores(group_means(present, pictures - pictures.mean(0)), words)
         nearest = [[nouns[n] for n in np.argsort(-own)] for own in nearness]
-        plans.append((present, proposals(_subject(hierarchy, side, guesses), nearest)))
-    prompts = [*dict.fromkeys(proposal.prompt for _, own in plans for proposal in own)]
+        plans.append((present, nearest, proposals(_subject(hierarchy, side, guesses), nearest)))
+    prompts = [*dict.fromkeys(proposal.prompt for *_, own in plans for proposal in own)]
     embedded = dict(zip(prompts, examples.model.encode_text(prompts, device=encoder.device), strict=True))
-    for present, own in plans:
+    for present, nearest, own in plans:
         texts = np.array([embedded[proposal.prompt] for proposal in own])
-        yield judged(own, pictures @ texts.T, present)
+        yield favouring(judged(own, pictures @ texts.T, present), nearest)
 
 # %% ../../nbs/api/estimator/describing.ipynb #0fc79850
 def _by_candidates(
