@@ -135,7 +135,16 @@ def test_groups_are_named_unasked(synthetic, colour_reader, tmp_path):
     assert (warm["fine"] == "'=warm/" + warm["colour"]).all()
     hicem("review", tmp_path / "named", "--regions")
     page = (tmp_path / "named/review.html").read_text("utf-8")
-    assert page.count('is seen">') == 9 and "Or perhaps" in page
+    assert page.count('is seen">') == 9 and page.count('class="guess"') == 2 * 2
+    hicem("rename", tmp_path / "named", "=warm/red=red")
+    hicem("review", tmp_path / "named")
+    assert (tmp_path / "named/review.html").read_text("utf-8").count('class="guess"') == 2
+    labels = table(tmp_path / "named")
+    assert (labels["naming"].fillna("") == np.where(labels["colour"] == "yellow", "guess", "")).all()
+    labels.loc[labels["image"] == "train/côld/blue7.png", "fine"] = "côld/navy"
+    labels.to_csv(tmp_path / "edited.csv", index=False)
+    hicem("answer", tmp_path / "named", tmp_path / "edited.csv")
+    assert load(tmp_path / "named").answers_.tolist() == ["côld/navy"]
 
 
 def test_candidates_guide_the_split(model, colour_reader, tmp_path):
@@ -198,7 +207,7 @@ def test_texts_are_split_named_shown_and_classified(synthetic_text_model, tmp_pa
     assert "Left out row 152" in hicem("fit", tmp_path / "t.csv", *options, *weights, "--out", out).stderr
     labels = pd.read_csv(out / "labels.csv")
     assert labels["row"].tolist() == list(range(2, 152))
-    assert (labels["fine"] == np.char.add("lights/", intents))[topics == "lights"].all()
+    assert (labels["fine"].str.split().str[0] == np.char.add("lights/", intents))[topics == "lights"].all()
     hicem("review", out)
     assert "please dim" in (page := (out / "review.html").read_text("utf-8")) and " <b></li>" not in page
     predicted = pd.read_csv(io.StringIO(hicem("predict", out, tmp_path / "t.csv", *weights).stdout))
