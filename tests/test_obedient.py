@@ -56,7 +56,10 @@ def test_a_row_does_not_depend_on_its_batch_and_its_terms_add_up(synthetic_hiera
     logits = model(features, interventions=corrections).logits
     alone = [model(x[None], interventions=c[None]).logits for x, c in zip(features, corrections, strict=True)]
     assert_close(logits, torch.cat(alone))
-    assert_close(contributions(model, model.encode(features), corrections).sum(1) + model.head.bias, logits)
+    reference, terms = contributions(
+        model, model.encode(features), corrections, torch.rand(corrections.shape[1])
+    )
+    assert_close(reference + terms.sum(1), logits - logits.mean(1, keepdim=True))
 
 
 @pytest.mark.parametrize("n_classes", [2, 300])

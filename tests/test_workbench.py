@@ -197,7 +197,8 @@ def test_uploads_are_read_or_refused_with_a_reason(client, swatch_model):
 
     number = upload((swatch_model.parent / "photos/test/cold/blue41.png").read_bytes()).json["id"]
     found = client.post("/api/explanations", id=number, corrections={})
-    assert found["classes"][0][0] == "cold" and found["truth"] is None
+    assert found["label"] == "cold" and found["truth"] is None
+    assert client.colours[[own["id"] for own in found["similar"]]].tolist() == ["blue"] * 4
     assert "Cannot read that picture" in upload(b"words").json["error"]
     assert "limit of 25 MB" in upload(bytes(UPLOAD_BYTES + 1)).json["error"]
     assert (
@@ -383,7 +384,8 @@ def test_only_classes_with_a_choice_are_asked_about(client):
 
 
 def test_a_prediction_says_what_it_differs_from_and_a_sure_one_asks_for_no_check(client):
-    assert client.post("/api/explanations", id=0, corrections={"cold": True})["checkNext"] is None
+    sure = client.post("/api/explanations", id=0, corrections={})
+    assert "cold (100%)" in sure["sentence"] and sure["checkNext"] is None
     rows = client.get("/api/examples/all", path="warm/1")["ids"][:1]
     client.edit("move", rows=rows, to="warm/2")
     client.project.retrain()

@@ -1,9 +1,11 @@
 "The workbench in Chromium. What the page says is checked against the exported files and the reloaded model."
 
 import io
+import re
 import shutil
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from zipfile import ZipFile
@@ -244,13 +246,50 @@ def test_a_correction_changes_the_class_of_an_upload(page, swatch_model):
     click(page, "Predictions", "link")
     page.get_by_label("Try a picture").set_input_files(swatch_model.parent / "photos/test/cold/blue41.png")
     expect(page.locator("figcaption span")).to_have_text("Your own")
-    expect(page.locator(".verdict h2")).to_contain_text("cold")
+    expect(page.locator(".verdict")).to_contain_text("says cold")
+    expect(page.locator(".reasons tbody th")).to_have_text(["cold is present", "warm is absent"])
+    expect(page.locator(".similar .caption")).to_have_text(["cold"] * 4)
     click(page, "Show every concept")
     page.get_by_role("button", name="2: Yes").click()
     expect(page.locator(".verdict")).to_contain_text("Without your corrections: cold")
-    expect(page.locator(".verdict h2")).to_contain_text("warm")
+    expect(page.locator(".verdict")).to_contain_text("warm is present, most likely as group 2")
     click(page, "cold: Yes")  # which replaces the other
-    expect(page.locator(".verdict h2")).to_contain_text("cold")
+    expect(page.locator(".verdict")).to_contain_text("says cold")
+
+
+def luminance(colour):
+    "As WCAG defines it."
+    levels = np.array(re.findall(r"\d+", colour)[:3], float) / 255
+    return np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4) @ [
+        0.2126,
+        0.7152,
+        0.0722,
+    ]
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_a_pressed_yes_can_be_read_under_the_pointer(page, scheme):
+    page.emulate_media(color_scheme=scheme)
+    click(page, "Predictions", "link")
+    (yes := page.get_by_role("button", name="cold: Yes")).click()
+    expect(yes).to_have_attribute("aria-pressed", "true")
+    yes.hover()
+    both = yes.evaluate("(own) => [getComputedStyle(own).color, getComputedStyle(own).backgroundColor]")
+    darker, lighter = sorted(map(luminance, both))
+    assert (lighter + 0.05) / (darker + 0.05) >= 4.5
+
+
+def test_a_named_group_offers_no_guesses(browser, swatch_model):
+    model = load(swatch_model).rename({"warm/1": "ruby"})
+    guesses = {"warm/ruby": ["ruby", "garnet", "coral"]}
+    model.with_state(replace(model.state_, suggestions=guesses, chosen=[])).save(swatch_model)
+    with open_workbench(swatch_model) as workbench, opened(browser, workbench.address) as page:
+        visit(page, "warm/ruby")
+        click(page, "garnet")
+        expect(page.locator("h1")).to_contain_text("garnet")
+        click(page, "Rename")
+        expect(page.get_by_role("button", name=re.compile("ruby|coral|Keep this name"))).to_have_count(0)
+        expect(page.locator("main")).not_to_contain_text("perhaps")
 
 
 def test_a_second_tab_follows_and_its_stale_edit_is_refused(page):

@@ -96,7 +96,7 @@ class Estimator(Predicting, Explaining, Reshaping, Answering, Naming, Classifier
             labels = settle_labels(labels, exclusive, hierarchy)
         groups = read_groups(groups, rows, len(targets))
         state = fit_state(settings, features, targets, hierarchy, labels, groups, exclusive)
-        self._state = replace(state, by_class=by_class)
+        self._state, self._features = replace(state, by_class=by_class), features
         return self
 
     def refit(self, X: Any, y: Any) -> Self:
@@ -105,4 +105,5 @@ class Estimator(Predicting, Explaining, Reshaping, Answering, Naming, Classifier
         check_order(y, "y", X)
         targets = read_labels(y, self.classes_, features)
         self._state = refit_state(self.get_params(deep=False), self._state, features, targets)
+        self._features = features
         return self

@@ -6,6 +6,9 @@
 __all__ = ['Predicting', 'Explaining']
 
 # %% ../../nbs/api/estimator/predicting.ipynb #549d10f4
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,8 @@ from .arguments import check_order, index_of, one_row, read_features, read_label
 from .fine import predicted_labels
 from .fitted import Fitted
 from .pictures import with_regions
+from .similar import similar_rows
+from ..explain.contributions import training_rates
 from ..explain.curves import correction_curves
 from ..explain.explanation import Explanation, explain_example
 from ..support.storage import Array
@@ -71,6 +76,8 @@ class Predicting(Fitted):
 class Explaining(Fitted):
     "The part of `HiCEMClassifier` that gives its reasons."
 
+    _features: Array | None = None  # those that `fit` or `refit` was given
+
     def explain(
         self,
         x: Any,  # one example's features
@@ -79,17 +86,32 @@ class Explaining(Fitted):
         label: Any = None,  # the class to explain; by default, the predicted one
         image: Any = None,  # the example's picture, to show where each concept is seen
         encoder: Any = None,  # the `ImageEncoder` that made `x`, unless the model records its backbone
+        among: Any = None,  # the training features, for similar examples, if the model lacks them
     ) -> Explanation:
-        "The concept tree for one example, each concept's part in the logit, and what to check next."
+        "Why one example gets its class, the runner-up, similar training examples and what to check next."
         state, features = self.state_, read_features(self, one_row(x))
         scaled, given = state.scaling(features), state.interventions(interventions, x, 1)
-        found = explain_example(state.trained_network(), scaled, given, self.classes_.tolist(), label)
+        rates = training_rates(state.tree.hierarchy, torch.tensor(state.tree.labels))
+        found = explain_example(state.trained_network(), scaled, given, rates, self.classes_.tolist(), label)
+        if among is not None:
+            found = replace(
+                found, similar=similar_rows(self, scaled, read_features(self, among), self._captions())
+            )
+        elif (training := self._training_features()) is not None:
+            with suppress(ValueError):  # their owner has changed them since
+                found = replace(found, similar=similar_rows(self, scaled, training, self._captions()))
         if image is None:
             return found
         backbone = (
             (vars(encoder).get("backbone_") or encoder.fit().backbone_) if encoder else self._backbone()
         )
         return with_regions(found, state, features, image, backbone)
+
+    def _training_features(self) -> Array | None:
+        return self._features
+
+    def _captions(self) -> Sequence[str]:
+        return ()
 
     def _backbone(self) -> Backbone:
         raise ValueError("This model records no backbone. Give the encoder= that made its features.")

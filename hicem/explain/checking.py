@@ -9,7 +9,6 @@ __all__ = ['check_values']
 import torch
 from torch import Tensor
 
-from .contributions import settled_values
 from ..models.coherent import believed
 from ..models.hicem import HiCEM
 
@@ -20,7 +19,7 @@ def check_values(network: HiCEM, encoded: list[Tensor], interventions: Tensor) -
         believed(network, encoded, interventions),
         network.decide(encoded, interventions).logits.log_softmax(1),
     )
-    values, is_open = torch.zeros_like(probs), settled_values(network, interventions).isnan()
+    values, is_open = torch.zeros_like(probs), network.rules.settle(interventions).isnan()
     for column in is_open.any(0).nonzero()[:, 0].tolist():
         for answer, chance in ((1, probs[:, column]), (0, 1 - probs[:, column])):
             supposed = interventions.clone()

@@ -6,7 +6,7 @@
 __all__ = ['HiCEMClassifier', 'load']
 
 # %% ../../nbs/api/project/classifier.ipynb #8e1e79d6
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -25,6 +25,7 @@ from .project import FROM_PYTHON, Project, Snapshot
 from .replacing import create, found_in, is_edited
 from .saving import Saved, read_model
 from ..support.progress import say
+from ..support.storage import Array
 
 # %% ../../nbs/api/project/classifier.ipynb #15025521
 def _shown(source: Source, *, is_current: bool) -> dict[str, Any]:
@@ -117,6 +118,15 @@ class HiCEMClassifier(Estimator):
         self.source_ = (
             self.source_ if backbone is None else {**(self.source_ or {}), "backbone": source.backbone}
         )
+
+    def _training_features(self) -> Array | None:
+        kept = Holdings(self.origin_, stored=self.features_file_)
+        return kept.features if self._features is None and kept.has_features else self._features
+
+    def _captions(self) -> Sequence[str]:
+        if not (own := self.origin_.examples) or not own.complete:
+            return ()
+        return own.texts or [f"{own.key_column} {key}" for key in own.keys]
 
     def _backbone(self) -> Backbone:
         return restore_backbone(self.origin_.backbone) if self.origin_.backbone else super()._backbone()

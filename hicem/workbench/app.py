@@ -179,9 +179,9 @@ def _predictions() -> ResponseReturnValue:
 @_routes.post("/api/explanations")
 def _explanation() -> ResponseReturnValue:
     bench, number, said = _bench(), field(request.json, "id", int), field(request.json, "corrections", dict)
-    found = explained(
-        _trained(), bench.exhibits.features(number), {path: field(said, path, bool) for path in said}
-    )
+    corrections = {path: field(said, path, bool) for path in said}
+    training = None if corrections else bench.project.holdings.features  # they change no neighbour
+    found = explained(_trained(), number, bench.exhibits.features(number), corrections, training)
     return found | {"truth": next(map(str, bench.project.holdings.examples.classes[number:][:1]), None)}
 
 

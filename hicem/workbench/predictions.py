@@ -14,6 +14,7 @@ import numpy as np
 from ..estimator.classifier import Estimator
 from ..estimator.fine import label_scores, leaf_columns, network_scores
 from ..estimator.fitted import as_fitted
+from ..explain.explanation import worth_checking
 from ..hierarchy import title
 from ..project.holdings import Holdings
 from ..project.view import place
@@ -48,21 +49,29 @@ def doubtful_first(model: Estimator, holdings: Holdings) -> list[dict[str, Any]]
     ]
 
 # %% ../../nbs/api/workbench/predictions.ipynb #87cf721f
-_WORTH_CHECKING = 0.05  # bits
-
-
-def explained(model: Estimator, features: Array, corrections: Mapping[str, bool]) -> dict[str, Any]:
-    "The classes and concepts of one example, given a person's `corrections`."
+def explained(
+    model: Estimator,
+    number: int,  # of the example
+    features: Array,  # its own, as a matrix of one row
+    corrections: Mapping[str, bool],
+    training: Array | None = None,  # the training features, if similar examples are wanted
+) -> dict[str, Any]:
+    "The reasons and the concepts of one example, given a person's `corrections`."
     X, given, hierarchy = as_fitted(model, features), dict(corrections) or None, model.hierarchy_
-    found, probs = model.explain(X, interventions=given), model.predict_proba(X, interventions=given)[0]
-    fine = model.predict_fine(X, interventions=given).iloc[0].dropna()
-    concepts = [
-        place(hierarchy, hierarchy.index(path)) | {"probability": row["probability"], "push": row["total"]}
-        for path, row in found.concepts.iterrows()
-    ]
+    found = model.explain(
+        X, interventions=given, among=None if training is None else as_fitted(model, training)
+    )
+    others = [row for row in found.similar.itertuples() if row.row != number]
     return {
-        "classes": [[str(model.classes_[n]), float(probs[n])] for n in np.argsort(-probs, kind="stable")[:3]],
-        "fine": [title(hierarchy, hierarchy.index(path)) for path in fine],
-        "concepts": concepts,
-        "checkNext": found.check_next if found.concepts["check_value"].max() >= _WORTH_CHECKING else None,
+        "label": str(found.label),
+        "sentence": found.sentence,
+        "reasons": [reason._asdict() for reason in found.reasons],
+        "reference": found.reference,
+        "similar": [{"id": row.row, "label": row.label} for row in others[:4]],
+        "fine": next(iter(model.predict_fine(X, interventions=given).iloc[0].dropna()), None),
+        "concepts": [
+            place(hierarchy, hierarchy.index(path)) | {"probability": probability}
+            for path, probability in found.concepts["probability"].items()
+        ],
+        "checkNext": worth_checking(found),
     }

@@ -20,11 +20,25 @@ function withCorrection(corrections, byPath, path, value) {
   return Object.fromEntries(corrections[path] === value ? Object.entries(corrections).filter(([other]) => other !== path) : [...kept, [path, value]]);
 }
 
-function conceptTable(found, own, correct) {
-  const byPath = new Map(found.concepts.map((concept) => [concept.path, concept]));
-  const isOpen = ({ path, parent, positive }) => {
-    if (own.showAll || parent === null || Object.hasOwn(own.corrections, path)) return true;
-    return Math.abs(byPath.get(parent).probability - !positive) > 0.05;
+const headings = (...names) => h("thead", {}, h("tr", {}, names.map((name) => h("th", { scope: "col" }, name))));
+
+function reasonTable({ reasons, reference }) {
+  const signed = (push) => push.toLocaleString("en", { signDisplay: "exceptZero", minimumFractionDigits: 1, maximumFractionDigits: 1 });
+  const row = ({ words, probability, push }) => h("tr", {}, h("th", { scope: "row" }, words), h("td", {}, probability !== null && percent(probability)), h("td", {}, push !== 0 && signed(push)));
+  return [h("table", {}, headings("Reason", "Probability", "Push"), h("tbody", {}, reasons.map(row))), h("p", { class: "faint" }, h("small", {}, reference))];
+}
+
+// The order is that of the `plain` prediction, so that a correction does not shuffle the buttons.
+function conceptTable(found, plain, own, correct) {
+  const [byPath, before] = [found, plain].map(({ concepts }) => new Map(concepts.map((concept) => [concept.path, concept])));
+  const tops = plain.concepts.filter(({ parent }) => parent === null).sort((a, b) => b.probability - a.probability).map(({ path }) => path);
+  const rank = ({ path }) => tops.indexOf(lineage(byPath, path)[0]);
+  const wanted = new Set([...Object.keys(own.corrections), found.checkNext].flatMap((path) => lineage(byPath, path)));
+  const isLikely = (path, present = true) => [byPath, before].some((either) => Math.abs(either.get(path).probability - !present) > 0.05);
+  const isShown = (concept) => {
+    const { path, parent, positive } = concept;
+    if (own.showAll || wanted.has(path)) return true;
+    return parent === null ? rank(concept) < 3 || isLikely(path) : isLikely(parent, positive) && isShown(byPath.get(parent));
   };
   const row = (concept) => {
     const { path, title } = concept;
@@ -32,42 +46,39 @@ function conceptTable(found, own, correct) {
     return h("tr", {},
       h("th", { scope: "row", style: { paddingLeft: `${lineage(byPath, path).length - 0.5}rem` } }, h("bdi", {}, shownName(concept)), path === found.checkNext && h("small", {}, " check next")),
       h("td", {}, h("meter", { value: concept.probability, "aria-hidden": "true" }), percent(concept.probability).padStart(5, "\u2007")),
-      h("td", {}, concept.push.toLocaleString("en", { signDisplay: "exceptZero", minimumFractionDigits: 1, maximumFractionDigits: 1 })),
       h("td", {}, say("Yes", true), say("No", false)));
   };
-  const header = ["Concept", "Probability", "Push", "Correct it"].map((name) => h("th", { scope: "col" }, name));
-  return h("table", {}, h("thead", {}, h("tr", {}, header)), h("tbody", {}, found.concepts.filter(isOpen).map(row)));
+  return h("table", {}, headings("Concept", "Probability", "Is it present?"), h("tbody", {}, found.concepts.filter(isShown).sort((a, b) => rank(a) - rank(b)).map(row)));
+}
+
+async function similarExamples(similar) {
+  const caption = (card) => similar.find(({ id }) => id === card.id).label;
+  return h("div", { class: "similar" }, h("h3", {}, "Most similar training examples"), await gallery(similar.map(({ id }) => id), {}, { caption, label: "Similar examples" }));
 }
 
 async function explanation(card, memory) {
   const own = memory.explained?.id === card.id ? memory.explained : (memory.explained = { id: card.id, corrections: {} });
-  const [verdict, table] = [h("div", { class: "verdict", role: "status" }), h("div")];
+  const [verdict, reasons, table] = [h("div", { class: "verdict", role: "status" }), h("div", { class: "reasons" }), h("div")];
   const ask = (corrections) => api("explanations", { id: card.id, corrections });
   const plain = await ask({});
   async function correct(corrections) {
     const found = Object.keys(corrections).length ? await ask(corrections) : plain;
-    const [[name, sure], ...others] = found.classes;
     const focused = document.activeElement.dataset.id;
     own.corrections = corrections;
     fill(verdict,
-      h("h2", { dir: "auto" }, `${name}, ${percent(sure)}`),
-      h("p", { dir: "auto" }, found.fine.join(", ")),
-      h("p", { class: "faint", dir: "auto" }, [
-        found !== plain && `Without your corrections: ${plain.classes[0][0]}.`,
-        found.truth !== null && `Its label is ${found.truth}.`,
-        others[0]?.[1] >= 0.005 && `Next: ${others[0][0]}, ${percent(others[0][1])}.`,
-      ].filter(Boolean).join(" ")));
+      h("p", {}, h("b", {}, found.sentence)),
+      h("p", { class: "faint" }, found !== plain && `Without your corrections: ${plain.label}. `, found.truth !== null && `Its label is ${found.truth}.`));
+    fill(reasons, reasonTable(found));
     const attempt = (next) => correct(next).catch(showError);
-    fill(table, conceptTable(found, own, attempt),
+    fill(table, h("h3", {}, "Correct it"), conceptTable(found, plain, own, attempt),
       h("div", { class: "row" },
         button("Show every concept", () => ((own.showAll = !own.showAll), attempt(own.corrections)), { "aria-pressed": String(!!own.showAll) }),
         button("Clear corrections", () => attempt({}))),
-      h("p", { class: "faint" }, found.checkNext && "“Check next” marks the concept whose true value would tell most about the class. ", "Push is how much a concept, with all below it, adds to this class's score. A correction here changes this prediction only."));
+      h("p", { class: "faint" }, found.checkNext && "“Check next” marks the concept whose true value would tell most about the class. ", "A correction here changes this prediction only."));
     [...table.querySelectorAll("button")].find((control) => control.dataset.id === focused)?.focus();
   }
   await correct(own.corrections).catch(() => correct({})); // a retraining may have removed a corrected concept
-  const likeliest = plain.concepts.findLast((concept) => concept.title === plain.fine[0]);
-  return [stage(card, likeliest?.path), verdict, table];
+  return [stage(card, plain.fine), verdict, reasons, await similarExamples(plain.similar), table];
 }
 
 function uploader(show) {
