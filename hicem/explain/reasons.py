@@ -72,10 +72,7 @@ def opening_sentence(classes: pd.Series, label: Any, reasons: tuple[Reason, ...]
     won = label == classes.index[0]
     places = 0, 1 if won else classes.index.get_loc(label)
     winner, rival = (f"{classes.index[place]} ({classes.iloc[place]:.0%})" for place in places)
-    side, sign = ("for", 1) if won else ("against", -1)
-    if not (telling := [reason.words for reason in reasons if sign * reason.push > 0]):
-        return f"The model says {winner} rather than {rival}, with no clear reason {side} {label}."
-    whose = "" if won else f" against {label}"
-    return (
-        f"The model says {winner} rather than {rival}, and its strongest reason{whose} is that {telling[0]}."
-    )
+    verdict, side = f"The model says {winner} rather than {rival}", f"{'for' if won else 'against'} {label}"
+    if not (telling := [reason.words for reason in reasons if reason.push * (1 if won else -1) > 0]):
+        return f"{verdict}, though no concept speaks {side}."
+    return f"{verdict}, and its strongest reason {side} is that {telling[0]}."
