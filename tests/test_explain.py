@@ -137,7 +137,7 @@ def test_a_few_reasons_hold_every_concept_and_one_holds_the_absent(seed):
         assert [r.push for r in reasons] == pytest.approx([table.total[[*r.paths]].sum() for r in reasons])
         strengths = [abs(r.push) for r in reasons if "more concepts" not in r.words]
         assert strengths == sorted(strengths, reverse=True)
-        absent = {*table.index[table.probability < 0.1]}
+        absent = {*table.index[table.probability < 0.05]}
         assert [{*r.paths} for r in reasons if "absent" in r.words] == [absent] * bool(absent)
 
 

@@ -252,7 +252,7 @@ def test_a_correction_changes_the_class_of_an_upload(page, swatch_model):
     click(page, "Show every concept")
     page.get_by_role("button", name="2: Yes").click()
     expect(page.locator(".verdict")).to_contain_text("Without your corrections: cold")
-    expect(page.locator(".verdict")).to_contain_text("warm is present, most likely as group 2")
+    expect(page.locator(".verdict")).to_contain_text("says warm (100%), most likely group 2,")
     click(page, "cold: Yes")  # which replaces the other
     expect(page.locator(".verdict")).to_contain_text("says cold")
 
@@ -306,7 +306,14 @@ def test_a_second_tab_follows_and_its_stale_edit_is_refused(page):
     expect(second.locator("h1")).to_contain_text("first")
     click(second, "Rename")
     expect(second.get_by_label("Name", exact=True)).to_have_value("second")
+    click(page, "Undo")
+    click(second, "Rename")  # too late again
+    expect(second.locator("dialog")).to_have_count(0)
+    visit(second, "warm/2")
+    click(second, "Rename")
+    expect(second.get_by_label("Name", exact=True)).to_have_value("2", timeout=10_000)
     click(second, "Cancel")
+    click(page, "Redo")
     assert "warm/first" in set(labels := exported(second)) and "warm/second" not in set(labels)
 
 

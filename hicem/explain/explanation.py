@@ -17,7 +17,7 @@ from torch import Tensor
 
 from .checking import check_values
 from .contributions import contributions
-from .reasons import Reason, opening_sentence, ranked_reasons
+from .reasons import Reason, likeliest_kind, opening_sentence, ranked_reasons
 from .regions import data_address
 from ..hierarchy import Hierarchy
 from ..models.coherent import ClassHiCEM, believed
@@ -38,7 +38,7 @@ class Explanation:
     _lines: tuple[str, ...]
     regions: Mapping[str, Array] = field(default_factory=dict)  # heat maps by path, if an image was given
     _pictures: tuple[bytes, ...] = ()
-    sentence: str = ""  # the prediction, its rival and the strongest reason
+    sentence: str = ""  # the prediction, its rival, and the strongest reason or the kind
     reasons: tuple[Reason, ...] = ()  # strongest first; their pushes add up to `logit - bias`
     reference: str = ""  # what the pushes are measured from, in words
     classes: pd.Series = field(
@@ -108,12 +108,12 @@ def _as_html(explanation: Explanation) -> str:
 def _reference(network: HiCEM, label: Any, probability: float) -> str:
     if isinstance(network, ClassHiCEM):
         return (
-            f"The push is measured from the training examples, of which {probability:.0%} are {label}. "
-            "The classes are the concepts, so a class's only reason is its own concept."
+            f"Of the training examples, {probability:.0%} are {label}; the push is the logarithm of how much "
+            "likelier that is here. The classes are the concepts, so no other concept has a push."
         )
     return (
-        "Pushes are measured from this example with every concept only as likely as in training. "
-        f"The model would then give {label} {probability:.0%}."
+        "A push is what a reason adds to the class's score. It is measured from this example with every "
+        f"concept only as likely as in training, where the model would give {label} {probability:.0%}."
     )
 
 
@@ -155,11 +155,13 @@ def explain_example(
     table = _concept_table(network, encoded, interventions, terms[:, target]).iloc[list(order)]
     unsettled, bias = table["check_value"].dropna(), reference[target].item()
     ranked = pd.Series(probs, classes).sort_values(ascending=False, kind="stable")
+    own = int(network.columns[probs.argmax()]) if isinstance(network, ClassHiCEM) else None
+    kind = None if own is None else likeliest_kind(network.hierarchy, table["probability"], own)
     return Explanation(
         *(label, float(probs[target]), bias + terms[:, target].sum().item(), bias),
         *(table, unsettled.idxmax() if len(unsettled) else None, lines),
         reasons=(reasons := ranked_reasons(network.hierarchy, table)),
-        sentence=opening_sentence(ranked, label, reasons),
+        sentence=opening_sentence(ranked, label, reasons, kind),
         reference=_reference(network, label, reference.softmax(0)[target].item()),
         classes=ranked,
     )

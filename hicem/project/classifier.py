@@ -126,7 +126,7 @@ class HiCEMClassifier(Estimator):
     def _captions(self) -> Sequence[str]:
         if not (own := self.origin_.examples) or not own.complete:
             return ()
-        return own.texts or [f"{own.key_column} {key}" for key in own.keys]
+        return own.texts or (own.keys if own.key_column == "image" else [f"row {key}" for key in own.keys])
 
     def _backbone(self) -> Backbone:
         return restore_backbone(self.origin_.backbone) if self.origin_.backbone else super()._backbone()

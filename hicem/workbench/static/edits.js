@@ -6,6 +6,7 @@ import { childrenOf, edit, state } from "./store.js";
 const KEYS = [..."1234567890abcdefgijlopqrtuvwxy"]; // H, K, M, N, S and Z have other uses
 
 let refused; // a name that was typed for an edit that came too late
+addEventListener("hashchange", () => (refused = null)); // it was not meant for another page's group
 
 function editDialog(heading, content, verb, perform, input) {
   const { revision } = state;
