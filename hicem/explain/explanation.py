@@ -41,9 +41,7 @@ class Explanation:
     sentence: str = ""  # the prediction, its rival, and the strongest reason or the kind
     reasons: tuple[Reason, ...] = ()  # strongest first; their pushes add up to `logit - bias`
     reference: str = ""  # what the pushes are measured from, in words
-    classes: pd.Series = field(
-        default_factory=pd.Series
-    )  # probabilities: the prediction's, the runner-up's, ...
+    classes: pd.Series = field(default_factory=pd.Series)  # their probabilities, highest first
     similar: pd.DataFrame = field(default_factory=pd.DataFrame)  # the nearest training rows, if at hand
 
     def __repr__(self) -> str:

@@ -26,19 +26,21 @@ class Reason(NamedTuple):
 
 
 def likeliest_kind(hierarchy: Hierarchy, probs: pd.Series, column: int) -> str:
-    "The names down to the likeliest leaf below a top-level concept; empty if it has no children."
-    while children := hierarchy.children(Side(column, True)):
+    "The names on the likeliest way down from a top-level concept, through the paths in `probs`."
+    while children := [c for c in hierarchy.children(Side(column, True)) if hierarchy.paths[c] in probs]:
         column = max(children, key=lambda child: probs[hierarchy.paths[child]])
     names = [f"group {name}" if name.isdecimal() else name for name in trail(hierarchy, column)[1:]]
     return " \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} ".join(names)
 
 
-def _presence(hierarchy: Hierarchy, probs: pd.Series, path: str) -> str:
-    name, prob = hierarchy.names[column := hierarchy.index(path)], probs[path]
-    if prob < 0.5:
+def _presence(hierarchy: Hierarchy, concepts: pd.DataFrame, path: str) -> str:
+    name, probs, totals = hierarchy.names[hierarchy.index(path)], concepts["probability"], concepts["total"]
+    if probs[path] < 0.5:
         return f"{name} may be present"
-    kind = likeliest_kind(hierarchy, probs, column)
-    return f"{name} is {'probably ' * int(prob < 0.9)}present{kind and ', most likely as '}{kind}"
+    kind = likeliest_kind(
+        hierarchy, probs[(probs > 0.5) & (totals * totals[path] >= 0)], hierarchy.index(path)
+    )
+    return f"{name} is {'probably ' * int(probs[path] < 0.9)}present{kind and ', most likely as '}{kind}"
 
 # %% ../../nbs/api/explain/reasons.ipynb #02bad396
 def _absences(hierarchy: Hierarchy, absent: pd.DataFrame) -> Reason:
@@ -58,7 +60,7 @@ def ranked_reasons(hierarchy: Hierarchy, concepts: pd.DataFrame) -> tuple[Reason
     others = tops[~is_absent].sort_values(["total", "probability"], ascending=False, key=abs)["total"]
     shown = others if len(others) <= 5 else others.iloc[:4]
     reasons = [
-        Reason(_presence(hierarchy, probs, path), float(shown[path]), (path,), float(probs[path]))
+        Reason(_presence(hierarchy, concepts, path), float(shown[path]), (path,), float(probs[path]))
         for path in shown.index
     ]
     reasons += [_absences(hierarchy, tops[is_absent])] if is_absent.any() else []
