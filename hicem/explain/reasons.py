@@ -32,15 +32,17 @@ def likeliest_kind(hierarchy: Hierarchy, probs: pd.Series, column: int) -> str:
     names = [f"group {name}" if name.isdecimal() else name for name in trail(hierarchy, column)[1:]]
     return " \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} ".join(names)
 
-
+# %% ../../nbs/api/explain/reasons.ipynb #999545c4
 def _presence(hierarchy: Hierarchy, concepts: pd.DataFrame, path: str) -> str:
-    name, probs, totals = hierarchy.names[hierarchy.index(path)], concepts["probability"], concepts["total"]
-    if probs[path] < 0.5:
+    name, prob = hierarchy.names[hierarchy.index(path)], concepts["probability"][path]
+    if prob < 0.5:
         return f"{name} may be present"
-    kind = likeliest_kind(
-        hierarchy, probs[(probs > 0.5) & (totals * totals[path] >= 0)], hierarchy.index(path)
-    )
-    return f"{name} is {'probably ' * int(probs[path] < 0.9)}present{kind and ', most likely as '}{kind}"
+    live = concepts[concepts["probability"] >= _ABSENT]
+    probs, along = live["probability"], live["total"] * live["total"][path]
+    sides = [str(hierarchy.parents[hierarchy.index(own)]) for own in live.index]
+    leads = along >= along.groupby(sides).transform("max").clip(lower=0)
+    kind = likeliest_kind(hierarchy, probs[leads & (probs > 0.5)], hierarchy.index(path))
+    return f"{name} is {'probably ' * int(prob < 0.9)}present{kind and ', most likely as '}{kind}"
 
 # %% ../../nbs/api/explain/reasons.ipynb #02bad396
 def _absences(hierarchy: Hierarchy, absent: pd.DataFrame) -> Reason:
