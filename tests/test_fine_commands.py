@@ -217,3 +217,8 @@ def test_the_text_encoder_is_the_mean_of_the_tokens(synthetic_text_model):
         pd.DataFrame({"said": texts})
     )
     np.testing.assert_allclose(encoded, torch.nn.functional.normalize(means).detach(), atol=1e-5)
+
+
+def test_a_folder_is_scored_on_its_own_test_part(synthetic):
+    scored = hicem("evaluate", synthetic / "model", synthetic / "photos")
+    assert "15 test images" in scored.stderr and "côld" in scored.stdout and "100.0%" in scored.stdout

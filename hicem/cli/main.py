@@ -29,10 +29,12 @@ COMMANDS = {
     "ask": "List the examples that are most worth a look.",
     "answer": "Spread your answers about them.",
     "predict": "Classify images or table rows, with optional corrections.",
+    "evaluate": "Score a model on labelled examples, by class and by group.",
+    "suspects": "List the training examples whose class may be wrong.",
     "study": "Create, serve and analyse a user study.",
     "kitchens": "Render the PseudoKitchens dataset.",
 }
-_HOMES = dict.fromkeys(["fit", "predict", "review"], "commands")
+_HOMES = dict.fromkeys(["fit", "predict", "review", "evaluate", "suspects"], "commands")
 _HOMES |= dict.fromkeys(
     ["rename", "name", "split", "merge", "drop", "move", "ask", "answer"], "edit_commands"
 )

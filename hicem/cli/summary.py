@@ -14,6 +14,7 @@ import pandas as pd
 
 from ..evaluation import lenders
 from ..hierarchy import Hierarchy
+from ..metrics import wilson_interval
 from ..project.classifier import HiCEMClassifier
 from ..support.storage import Array
 
@@ -45,15 +46,9 @@ def _leakage_line(scores: Mapping[str, Any]) -> str:
     )
 
 
-def _wilson(share: float, trials: float) -> tuple[float, float]:
-    pull = 1.96**2 / trials  # SciPy's takes whole numbers only
-    centre, spread = share + pull / 2, (pull * share * (1 - share) + pull**2 / 4) ** 0.5
-    return max(0.0, (centre - spread) / (1 + pull)), (centre + spread) / (1 + pull)
-
-
 def _accuracy(scores: Mapping[str, Any]) -> str:
     share, groups = scores["model"] / scores["rows"], scores.get("groups", scores["rows"])
-    low, high = _wilson(share, scores.get("trials", groups))
+    low, high = wilson_interval(share, scores.get("trials", groups))
     counted = f", from {groups:,} group{'s' * (groups > 1)}" if groups < scores["rows"] else ""
     return f"{share:.1%} (95% interval {low:.0%} to {high:.0%}{counted})"
 

@@ -27,12 +27,13 @@ from hicem.estimator.arguments import (
 )
 from .editing import Answering, Naming, Reshaping
 from .fitting import fit_state, refit_state
-from .predicting import Explaining, Predicting
+from .judging import Judging
+from .predicting import Predicting
 from .settings import check_settings, exclusive_columns
 from ..hierarchy import Hierarchy
 
 # %% ../../nbs/api/estimator/classifier.ipynb #b1d1358b
-class Estimator(Predicting, Explaining, Reshaping, Answering, Naming, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class Estimator(Predicting, Judging, Reshaping, Answering, Naming, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Fits a CEM, splits its concepts into sub-concepts that nobody labelled, and fits a HiCEM on the tree.
 
     The default `method`, "clustering", clusters the input features. It is ours, as is "sae", and is not

@@ -33,9 +33,7 @@ def _space(model: Fitted, X: Any) -> Space:
     if isinstance(X, Space):  # a caller that edits many times keeps it
         return X
     state, features = model.state_, read_features(model, X)
-    if len(features) != len(state.targets):
-        raise ValueError(f"X must be the {len(state.targets)} rows that fit was given, not {len(features)}.")
-    state.check_training_rows(state.scaling(features).float(), np.ones(len(features), bool))
+    state.training_points(features)
     return space_for(features, state.tree.labels[:, : state.tree.hierarchy.n_top], state.seed)
 
 # %% ../../nbs/api/estimator/editing.ipynb #b9ab1ad5

@@ -32,12 +32,7 @@ def similar_rows(
     captions: Sequence[str] = (),  # what a person calls each of those
 ) -> pd.DataFrame:
     "The five nearest, under their index: `row` (a position), `example`, `label` and `distance`."
-    state = model.state_
-    if len(training) != len(state.targets):
-        raise ValueError(f"Give the {len(state.targets)} rows that fit was given, not {len(training)}.")
-    points = state.scaling(training).float()
-    state.check_training_rows(points, np.ones(len(points), bool))
-    distances = (points - scaled.float()).norm(dim=1).numpy()
+    distances = (model.state_.training_points(training) - scaled.float()).norm(dim=1).numpy()
     index = model.index_[rows := np.argsort(distances, kind="stable")[:5]]
     examples = [captions[row] for row in rows] if captions else [f"row {name}" for name in index]
     columns = {"row": rows, "example": examples, "label": _labels(model, rows), "distance": distances[rows]}

@@ -142,6 +142,15 @@ class State:
             chosen=[path for path in self.chosen if path in new.paths],
         )
 
+    def training_points(self, features: Array) -> Tensor:
+        "The training rows' `features`, scaled. Any others are an error."
+        if len(features) != len(self.targets):
+            raise ValueError(
+                f"X must be the {len(self.targets)} rows that fit was given, not {len(features)}."
+            )
+        self.check_training_rows(points := self.scaling(features).float(), np.ones(len(features), bool))
+        return points
+
     def check_training_rows(self, features: Tensor, same_label: Array) -> None:
         "Raise an error unless these are the scaled training features, in order."
         differs = ~same_label | (np.abs(row_keys(features) - self.keys) > 0.05 * self.scaling.gain)

@@ -15,13 +15,12 @@ import numpy as np
 import pandas as pd
 from fine_tasks import TASKS
 from run import describe_machine
-from scipy.optimize import linear_sum_assignment
 from selection_scores import best_k_means, one_to_one_f1
 from sklearn.cluster import KMeans
-from sklearn.metrics.cluster import contingency_matrix
 from sklearn.neighbors import KNeighborsClassifier
 
 from hicem import HiCEMClassifier
+from hicem.metrics import matched_accuracy
 from hicem.paper.names import project_root
 from hicem.paper.show.fine_summary import FINE_RECORDS, fine_targets
 from hicem.support.downloads import data_folder
@@ -29,12 +28,6 @@ from hicem.support.provenance import library_versions
 from hicem.support.storage import save_json
 
 SEEDS = [0, 1, 2]
-
-
-def matched_accuracy(found, fine):
-    "The share of examples in their true class's group, when groups and classes are paired one to one."
-    table = contingency_matrix(fine, found)
-    return float(table[linear_sum_assignment(table, maximize=True)].sum() / len(fine))
 
 
 def f1_on_test(task, parents, found, groups):
