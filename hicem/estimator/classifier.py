@@ -30,6 +30,7 @@ from .fitting import fit_state, refit_state
 from .judging import Judging
 from .predicting import Predicting
 from .settings import check_settings, exclusive_columns
+from .similar import InMemory
 from ..hierarchy import Hierarchy
 
 # %% ../../nbs/api/estimator/classifier.ipynb #b1d1358b
@@ -97,7 +98,7 @@ class Estimator(Predicting, Judging, Reshaping, Answering, Naming, ClassifierMix
             labels = settle_labels(labels, exclusive, hierarchy)
         groups = read_groups(groups, rows, len(targets))
         state = fit_state(settings, features, targets, hierarchy, labels, groups, exclusive)
-        self._state, self._features = replace(state, by_class=by_class), features
+        self._state, self._given = replace(state, by_class=by_class), InMemory(features)
         return self
 
     def refit(self, X: Any, y: Any) -> Self:
@@ -106,5 +107,5 @@ class Estimator(Predicting, Judging, Reshaping, Answering, Naming, ClassifierMix
         check_order(y, "y", X)
         targets = read_labels(y, self.classes_, features)
         self._state = refit_state(self.get_params(deep=False), self._state, features, targets)
-        self._features = features
+        self._given = InMemory(features)
         return self

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from .arguments import check_labelled, check_order, read_features, read_labels, untensored
 from .familiarity import familiarities
@@ -57,14 +58,14 @@ def _fine_scores(state: State, scores: Array, fine: Any) -> dict[str, float]:
 
 # %% ../../nbs/api/estimator/judging.ipynb #211b0509
 def _beside_rivals(
-    state: State, training: Array | None, features: Array, targets: Array, right: Array
+    state: State, training: Tensor | None, features: Array, targets: Array, right: Array
 ) -> pd.DataFrame:
     hits = {"this model": right}
     if not (unseen := same_rows(state, features, np.arange(len(state.targets))) < 0).all():
         hits = {f"this model, which trained on {(~unseen).sum():,} of them": right}
         hits["this model, on the others"] = right[unseen]
     if training is not None:
-        points = state.training_points(training).numpy()
+        points = training.numpy()
         rival = regression(points, state.targets, unseen_probabilities(state, points)[1])
         hits["logistic regression"] = rival.predict(state.scaling(features).float().numpy()) == targets
     hits["the commonest class"] = targets == np.bincount(state.targets).argmax()
@@ -86,12 +87,9 @@ class Judging(Explaining):
     ) -> Array:
         "From 0 to 1, the share of training rows that are stranger than each row of `X`."
         state, features = self.state_, read_features(self, X)
-        training = self._training_features() if among is None else read_features(self, among)
-        if training is None:
-            raise ValueError(
-                "A model that was saved from Python lacks its training features. Give them as among=."
-            )
-        return familiarities(state, state.training_points(training), state.scaling(features).float())
+        if (training := self._training_points(among)) is None:
+            raise ValueError("This model no longer has its training features. Give them as among=.")
+        return familiarities(state, training, state.scaling(features).float())
 
     @sharing_the_machine()
     def suspects(self, X: Any) -> pd.DataFrame:
@@ -118,7 +116,7 @@ class Judging(Explaining):
         probs, scores = network_scores(state, features)
         right, against = probs.argmax(1) == targets, {} if fine is None else _fine_scores(state, scores, fine)
         return Report(
-            _beside_rivals(state, self._training_features(), features, targets, right),
+            _beside_rivals(state, self._training_points(), features, targets, right),
             accuracy_by(pd.Series(truth, name="class"), right),
             accuracy_by(_groups(state, features, targets), right),
             confusions(truth, self.classes_.astype(object)[probs.argmax(1)]),

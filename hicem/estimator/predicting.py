@@ -20,7 +20,7 @@ from .arguments import check_order, index_of, one_row, read_features, read_label
 from .fine import predicted_labels
 from .fitted import Fitted
 from .pictures import with_regions
-from .similar import similar_rows
+from .similar import InMemory, similar_rows
 from ..explain.contributions import training_rates
 from ..explain.curves import correction_curves
 from ..explain.explanation import Explanation, explain_example
@@ -76,7 +76,7 @@ class Predicting(Fitted):
 class Explaining(Fitted):
     "The part of `HiCEMClassifier` that gives its reasons."
 
-    _features: Array | None = None  # those that `fit` or `refit` was given
+    _given = InMemory()  # those that `fit` or `refit` was given
 
     def explain(
         self,
@@ -93,13 +93,8 @@ class Explaining(Fitted):
         scaled, given = state.scaling(features), state.interventions(interventions, x, 1)
         rates = training_rates(state.tree.hierarchy, torch.tensor(state.tree.labels))
         found = explain_example(state.trained_network(), scaled, given, rates, self.classes_.tolist(), label)
-        if among is not None:
-            found = replace(
-                found, similar=similar_rows(self, scaled, read_features(self, among), self._captions())
-            )
-        elif (training := self._training_features()) is not None:
-            with suppress(ValueError):  # their owner has changed them since
-                found = replace(found, similar=similar_rows(self, scaled, training, self._captions()))
+        if (training := self._training_points(among)) is not None:
+            found = replace(found, similar=similar_rows(self, scaled, training, self._captions()))
         if image is None:
             return found
         backbone = (
@@ -108,7 +103,15 @@ class Explaining(Fitted):
         return with_regions(found, state, features, image, backbone)
 
     def _training_features(self) -> Array | None:
-        return self._features
+        return self._given.features
+
+    def _training_points(self, among: Any = None) -> torch.Tensor | None:
+        if among is not None:
+            return self.state_.training_points(read_features(self, among))
+        with suppress(ValueError):  # their owner has changed them since
+            if (features := self._training_features()) is not None:
+                return self.state_.training_points(features)
+        return None
 
     def _captions(self) -> Sequence[str]:
         return ()

@@ -121,7 +121,7 @@ class HiCEMClassifier(Estimator):
 
     def _training_features(self) -> Array | None:
         kept = Holdings(self.origin_, stored=self.features_file_)
-        return kept.features if self._features is None and kept.has_features else self._features
+        return kept.features if self._given.features is None and kept.has_features else self._given.features
 
     def _captions(self) -> Sequence[str]:
         if not (own := self.origin_.examples) or not own.complete:
