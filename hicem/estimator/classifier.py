@@ -27,12 +27,14 @@ from hicem.estimator.arguments import (
 )
 from .editing import Answering, Naming, Reshaping
 from .fitting import fit_state, refit_state
-from .predicting import Explaining, Predicting
+from .judging import Judging
+from .predicting import Predicting
 from .settings import check_settings, exclusive_columns
+from .similar import InMemory
 from ..hierarchy import Hierarchy
 
 # %% ../../nbs/api/estimator/classifier.ipynb #b1d1358b
-class Estimator(Predicting, Explaining, Reshaping, Answering, Naming, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class Estimator(Predicting, Judging, Reshaping, Answering, Naming, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Fits a CEM, splits its concepts into sub-concepts that nobody labelled, and fits a HiCEM on the tree.
 
     The default `method`, "clustering", clusters the input features. It is ours, as is "sae", and is not
@@ -96,7 +98,7 @@ class Estimator(Predicting, Explaining, Reshaping, Answering, Naming, Classifier
             labels = settle_labels(labels, exclusive, hierarchy)
         groups = read_groups(groups, rows, len(targets))
         state = fit_state(settings, features, targets, hierarchy, labels, groups, exclusive)
-        self._state = replace(state, by_class=by_class)
+        self._state, self._given = replace(state, by_class=by_class), InMemory(features)
         return self
 
     def refit(self, X: Any, y: Any) -> Self:
@@ -105,4 +107,5 @@ class Estimator(Predicting, Explaining, Reshaping, Answering, Naming, Classifier
         check_order(y, "y", X)
         targets = read_labels(y, self.classes_, features)
         self._state = refit_state(self.get_params(deep=False), self._state, features, targets)
+        self._given = InMemory(features)
         return self
