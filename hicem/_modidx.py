@@ -178,6 +178,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                  'hicem/backbones/encoder.py'),
                                          'hicem.backbones.encoder.ImageEncoder.get_feature_names_out': ( 'api/backbones/encoder.html#imageencoder.get_feature_names_out',
                                                                                                          'hicem/backbones/encoder.py'),
+                                         'hicem.backbones.encoder.ImageEncoder.loaded_backbone': ( 'api/backbones/encoder.html#imageencoder.loaded_backbone',
+                                                                                                   'hicem/backbones/encoder.py'),
                                          'hicem.backbones.encoder.ImageEncoder.transform': ( 'api/backbones/encoder.html#imageencoder.transform',
                                                                                              'hicem/backbones/encoder.py'),
                                          'hicem.backbones.encoder._check_told_apart': ( 'api/backbones/encoder.html#_check_told_apart',

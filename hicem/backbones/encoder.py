@@ -118,7 +118,7 @@ class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     @sharing_the_machine()
     def _features(self, X: Any, *, fitting: bool) -> Array:
-        backbone, device = vars(self).get("backbone_") or self.fit().backbone_, pick_device(self.device)
+        backbone, device = self.loaded_backbone(), pick_device(self.device)
         folder = self.cache_folder()
         if isinstance(X, Images) and X.identity and folder:
             features = cached_features(X, backbone, folder, device=device, label="Encoding images")
@@ -138,6 +138,11 @@ class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         "The names of the features: image0, image1 and so on."
         width = vars(self).get("_width") or self._features([np.eye(2)], fitting=False).shape[1]
         return np.array([f"image{n}" for n in range(width)], object)
+
+    def loaded_backbone(self) -> Backbone:
+        "`backbone_`, which is loaded first if the encoder has not been fitted."
+        backbone: Backbone = vars(self).get("backbone_") or self.fit().backbone_
+        return backbone
 
     def cache_folder(self) -> Path | None:
         "Where features are kept, if anywhere."

@@ -97,9 +97,7 @@ class Explaining(Fitted):
             found = replace(found, similar=similar_rows(self, scaled, training, self._captions()))
         if image is None:
             return found
-        backbone = (
-            (vars(encoder).get("backbone_") or encoder.fit().backbone_) if encoder else self._backbone()
-        )
+        backbone = encoder.loaded_backbone() if encoder else self._backbone()
         return with_regions(found, state, features, image, backbone)
 
     def _training_features(self) -> Array | None:

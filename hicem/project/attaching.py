@@ -84,7 +84,7 @@ def attach_examples(
             source = replace(source, text_model=describe_text_model(encoder))
         elif isinstance(encoder, ImageEncoder):
             name = encoder.backbone if isinstance(encoder.backbone, str) else None
-            source = with_backbone(source, vars(encoder).get("backbone_") or encoder.fit().backbone_, name)
+            source = with_backbone(source, encoder.loaded_backbone(), name)
         layout = replace(
             source.layout, text_column=source.layout.text_column or ("text" if examples.texts else None)
         )

@@ -60,7 +60,7 @@ class _Numbered:
     def _backbone(self) -> Backbone:
         if not isinstance(encoder := self._holdings.encoder, ImageEncoder):
             raise ValueError("This model reads texts, not pictures.")
-        backbone: Backbone = vars(encoder).get("backbone_") or encoder.fit().backbone_
+        backbone: Backbone = encoder.loaded_backbone()
         return backbone
 
     def _encoded(self, data: bytes) -> _Upload:
