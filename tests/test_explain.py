@@ -130,7 +130,7 @@ def test_a_few_reasons_hold_every_concept_and_one_holds_the_absent(seed):
     for size in (1, 2, 3, 7, 12, 43):
         tree = Hierarchy(f"c{n}" for n in range(size))
         table = pd.DataFrame(
-            {"probability": rng.random(size) ** 4, "total": rng.normal(size=size)}, tree.paths
+            {"probability": rng.random(size) ** 4, "total": rng.normal(size=size), "rate": 0.01}, tree.paths
         )
         reasons = ranked_reasons(tree, table)
         assert len(reasons) <= 6 and sorted(p for r in reasons for p in r.paths) == sorted(tree.paths)
@@ -139,6 +139,14 @@ def test_a_few_reasons_hold_every_concept_and_one_holds_the_absent(seed):
         assert strengths == sorted(strengths, reverse=True)
         absent = {*table.index[table.probability < 0.05]}
         assert [{*r.paths} for r in reasons if "absent" in r.words] == [absent] * bool(absent)
+
+
+def test_no_kind_is_named_that_the_person_has_ruled_out():
+    by_class = HiCEMClassifier(max_epochs=10, n_children=2, random_state=0).fit(X, y)
+    row = by_class.prototypes((kinds := by_class.sub_concepts_.index)[0])["row"][0]
+    told = dict.fromkeys(kinds, False) | {kinds[0].partition("/")[0]: True}
+    assert "most likely" in by_class.explain(X[row]).sentence
+    assert "most likely" not in by_class.explain(X[row], interventions=told).sentence
 
 
 def test_a_sure_prediction_advises_no_check_and_an_unsure_one_does(by_class):

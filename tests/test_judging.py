@@ -108,6 +108,12 @@ def test_familiarity_is_uniform_for_rows_like_the_old_and_low_for_a_new_kind(cop
     assert np.median(model.familiarity(new + 7 * np.eye(7)[6])) < 0.01
 
 
+def test_rows_that_are_all_in_one_group_still_give_a_scale():
+    X, y, _ = synthetic(300, 0)
+    model = HiCEMClassifier(max_epochs=1, depth=0, random_state=0).fit(X, y, groups=np.zeros(300))
+    assert model.familiarity(synthetic(300, 1)[0]).mean() == pytest.approx(0.5, abs=0.1)
+
+
 def test_a_model_saved_from_python_asks_for_its_training_features(model, tmp_path):
     model.save(tmp_path / "model")
     loaded, X, (new, y, _) = load(tmp_path / "model"), synthetic(360, 0)[0], synthetic(30, 1)

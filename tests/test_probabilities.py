@@ -161,9 +161,23 @@ def test_a_child_is_obeyed_once_a_person_has_named_it(lumped, tmp_path):
 
 def test_an_answer_confirms_the_guessed_name_that_it_uses_and_no_other(lumped):
     model = deepcopy(lumped[0]).rename({"fruit/1": "pome", "fruit/2": "stone"})
-    model = model.with_state(replace(model.state_, chosen=()))  # as if the names were guesses
+    guesses = {"fruit/pome": ["pome"], "fruit/stone": ["stone"]}
+    model = model.with_state(replace(model.state_, chosen=(), suggestions=guesses))
     assert model.state_.unconfirmed() == [1, 2]
     assert model.move(model.prototypes("fruit/stone")["row"][0], "fruit/stone").state_.unconfirmed() == [1]
+
+
+def test_a_name_typed_in_a_merge_is_a_persons_and_the_guesses_below_stay_guesses():
+    kinds = np.arange(240) % 6
+    X = np.random.default_rng(0).normal(size=(240, 6)) + 8 * np.eye(6)[kinds]
+    model = HiCEMClassifier(max_epochs=1, depth=0, random_state=0).fit(X, kinds // 4)
+    for kind, path in enumerate(["0/1", "0/2", "0/2/a", "0/2/b"]):
+        model.move(np.flatnonzero(kinds == kind), path)
+    tree = model.state_.tree._replace(stability=np.ones(len(model.hierarchy_)))  # as if all were discovered
+    model = model.with_state(replace(model.state_, tree=tree, answered=None, suggestions={"0/2/a": ["a"]}))
+    state = model.merge(["0/1", "0/2"], name="mine").state_
+    doubted = {state.tree.hierarchy.paths[column] for column in state.unconfirmed()}
+    assert "0/mine/a" in doubted and not {"0/mine", "0/mine/b"} & doubted
 
 
 def test_the_papers_network_can_be_asked_for_and_stays_through_a_refit(tmp_path):

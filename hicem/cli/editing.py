@@ -17,7 +17,6 @@ import pandas as pd
 
 from .options import check_output_file, show_notes
 from .summary import tree_lines
-from ..estimator.answers import is_provisional
 from ..estimator.classifier import Estimator
 from ..hierarchy import Hierarchy, plain_paths
 from ..inputs.answers import Keys, guarded, read_answers, read_candidates
@@ -146,7 +145,7 @@ def run_name(folder: Path, **given: Any) -> None:
             model.name_children(**examples, candidates=candidates)
             return
         own = {
-            hierarchy.paths[column] for column in hierarchy.sub_concepts if not is_provisional(state, column)
+            hierarchy.paths[column] for column in hierarchy.sub_concepts if not state.is_provisional(column)
         }
         model.split_by_names(holdings.space(state), candidates, **examples)
         if (lost := sorted(own - {*model.hierarchy_.paths})) and not given["overwrite"]:

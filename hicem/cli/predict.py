@@ -77,7 +77,8 @@ def _familiarity(folder: Path, saved: Saved, features: Any) -> _Columns:
         return []
     found = saved.model.familiarity(features, among=as_fitted(saved.model, holdings.features))
     if count := int((found < _STRANGE).sum()):
-        usual = f"Of examples like those in training, about {_STRANGE:.0%} would be."
+        share = max(_STRANGE, 1 / (len(saved.model.index_) + 1))  # one row is always the strangest
+        usual = f"Of examples like those in training, about {share:.0%} would be."
         show_notes([f"Unlike anything that the model has seen: {count:,} of {len(found):,}. {usual}"])
     return [("familiarity", _decimals(found))]
 

@@ -23,6 +23,7 @@ from .discovery import space_for
 from .fitted import Fitted
 from .names import suggested_names
 from .rules import clean_name, refuse_classes, refuse_taken
+from .state import State
 from ..hierarchy import Hierarchy
 from ..splitting.views import Space
 from ..support.storage import Array
@@ -35,6 +36,17 @@ def _space(model: Fitted, X: Any) -> Space:
     state, features = model.state_, read_features(model, X)
     state.training_points(features)
     return space_for(features, state.tree.labels[:, : state.tree.hierarchy.n_top], state.seed)
+
+# %% ../../nbs/api/estimator/editing.ipynb #011076a4
+def _merged(state: State, paths: Sequence[str], name: str | None) -> State:
+    old, merged = state.tree.hierarchy, tree.merge(state.tree, paths, name)
+    # With the columns' numbers in place of their stability, the same merge tells where each one went.
+    origins = tree.merge(state.tree._replace(stability=np.arange(len(old))), paths, name).stability
+    new = merged.hierarchy
+    moved = {old.paths[was]: new.paths[c] for c, was in enumerate(origins) if old.names[was] == new.names[c]}
+    suggestions = {moved[path]: names for path, names in state.suggestions.items() if path in moved}
+    chosen = [moved[path] for path in state.chosen if path in moved]
+    return replace(state, suggestions=suggestions, chosen=chosen).reshaped(merged)
 
 # %% ../../nbs/api/estimator/editing.ipynb #b9ab1ad5
 class Reshaping(Fitted):
@@ -57,7 +69,7 @@ class Reshaping(Fitted):
         columns = tree.siblings(self.hierarchy_, paths)
         if name is not None:
             refuse_taken(self.hierarchy_, {columns[0]: (name := clean_name(name))}, columns)
-        self._state = self._state.reshaped(tree.merge(self._state.tree, paths, name))
+        self._state = _merged(self._state, paths, name)
         return self
 
     def drop(self, paths: str | Sequence[str]) -> Self:

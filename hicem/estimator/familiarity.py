@@ -37,11 +37,12 @@ def familiarities(state: State, training: Tensor, points: Tensor) -> Array:
     sample = np.random.default_rng(state.seed).permutation(len(training))[:_MOST]
     known, groups = (
         _placed(training[sample]),
-        torch.from_numpy(held_together(state.groups, len(training))[sample]),
+        torch.tensor(held_together(state.groups, len(training))[sample]),
     )
-    usual = _strangeness(known[:_REFERENCE], known, groups[:_REFERENCE, None] == groups)
-    if not len(usual := usual[~usual.isnan()].sort().values):
-        raise ValueError("All the training rows are in one group, so none can show what a new row is like.")
+    groups = (
+        groups if len(groups.unique()) > 1 else torch.arange(len(groups))
+    )  # or none would have a neighbour
+    usual = _strangeness(known[:_REFERENCE], known, groups[:_REFERENCE, None] == groups).sort().values
     parts = progress(_placed(points).split(_REFERENCE), "Comparing with the training rows", unit="batch")
     found = torch.cat([_strangeness(part, known) for part in parts])
     return np.asarray(1 - torch.searchsorted(usual, found).numpy() / len(usual))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..backbones.base import ImageTextBackbone
-from .answers import given_answers, is_provisional
+from .answers import given_answers
 from .arguments import untensored
 from .state import State
 from ..hierarchy import Hierarchy
@@ -25,7 +25,7 @@ def unnamed(state: State) -> list[int]:
     return [
         column
         for column in hierarchy.sub_concepts
-        if is_provisional(state, column)
+        if state.is_provisional(column)
         and (hierarchy.names[column].isdecimal() or hierarchy.paths[column] not in answered)
     ]
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from .answers import forget_answers, given_answers, is_provisional, path_parts, with_answers
+from .answers import forget_answers, given_answers, path_parts, with_answers
 from .discovery import cut_into
 from .state import State
 from .tree import add_children, assign, drop, free_numbers, on_side
@@ -56,7 +56,7 @@ def _with_children(
 def _inherited_names(state: State, top: int, groups: Array) -> list[str]:
     hierarchy, answered = state.tree.hierarchy, state.answer_levels()[:, top] > 0
     old = hierarchy.children(Side(top, True))
-    old = [c for c in old if not is_provisional(state, c) or (state.tree.labels[answered, c] == 1).any()]
+    old = [c for c in old if not state.is_provisional(c) or (state.tree.labels[answered, c] == 1).any()]
     had = (state.tree.labels[:, old] == 1).astype(float)
     f1 = 2 * groups.T @ had / (groups.sum(0)[:, None] + had.sum(0))
     pairs = zip(*linear_sum_assignment(f1, maximize=True), strict=True)

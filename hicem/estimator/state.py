@@ -74,6 +74,11 @@ class State:
         shape = len(self.targets), self.tree.hierarchy.n_top
         return np.zeros(shape, np.int8) if self.answered is None else self.answered
 
+    def is_provisional(self, column: int) -> bool:
+        "Whether a sub-concept still has the number or the name that it was given automatically."
+        name, path = self.tree.hierarchy.names[column], self.tree.hierarchy.paths[column]
+        return path not in self.chosen and (name.isdecimal() or name in self.suggestions.get(path, ())[:1])
+
     def unconfirmed(self) -> list[int]:
         "The sub-concepts that were discovered, and that no person has named or used by name in an answer."
         hierarchy, found = self.tree.hierarchy, np.flatnonzero(np.isfinite(self.tree.stability)).tolist()
@@ -85,7 +90,7 @@ class State:
                 (self.tree.labels[reached, column] == 1).any()
             )
 
-        return [c for c in found if hierarchy.paths[c] not in self.chosen and not is_answered(c)]
+        return [c for c in found if self.is_provisional(c) and not is_answered(c)]
 
     @cached_property
     def _doubting(self) -> HiCEM | None:

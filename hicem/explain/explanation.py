@@ -158,7 +158,7 @@ def explain_example(
     return Explanation(
         *(label, float(probs[target]), bias + terms[:, target].sum().item(), bias),
         *(table, unsettled.idxmax() if len(unsettled) else None, lines),
-        reasons=(reasons := ranked_reasons(network.hierarchy, table)),
+        reasons=(reasons := ranked_reasons(network.hierarchy, table.assign(rate=rates.numpy()[[*order]]))),
         sentence=opening_sentence(ranked, label, reasons, kind),
         reference=_reference(network, label, reference.softmax(0)[target].item()),
         classes=ranked,

@@ -26,8 +26,8 @@ class Reason(NamedTuple):
 
 
 def likeliest_kind(hierarchy: Hierarchy, probs: pd.Series, column: int) -> str:
-    "The names on the likeliest way down from a top-level concept, through the paths in `probs`."
-    while children := [c for c in hierarchy.children(Side(column, True)) if hierarchy.paths[c] in probs]:
+    "The names on the likeliest way down from a top-level concept, through the paths that `probs` allows."
+    while children := [c for c in hierarchy.children(Side(column, True)) if probs.get(hierarchy.paths[c])]:
         column = max(children, key=lambda child: probs[hierarchy.paths[child]])
     names = [f"group {name}" if name.isdecimal() else name for name in trail(hierarchy, column)[1:]]
     return " \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} ".join(names)
@@ -35,6 +35,8 @@ def likeliest_kind(hierarchy: Hierarchy, probs: pd.Series, column: int) -> str:
 # %% ../../nbs/api/explain/reasons.ipynb #999545c4
 def _presence(hierarchy: Hierarchy, concepts: pd.DataFrame, path: str) -> str:
     name, prob = hierarchy.names[hierarchy.index(path)], concepts["probability"][path]
+    if prob < min(concepts["rate"][path], 0.9):  # then it pushes by being unlikely
+        return f"{name} is {'probably absent' if prob < 0.5 else 'less likely than usual'}"
     if prob < 0.5:
         return f"{name} may be present"
     live = concepts[concepts["probability"] >= _ABSENT]
@@ -56,7 +58,7 @@ def _absences(hierarchy: Hierarchy, absent: pd.DataFrame) -> Reason:
 
 # %% ../../nbs/api/explain/reasons.ipynb #1bb19a95
 def ranked_reasons(hierarchy: Hierarchy, concepts: pd.DataFrame) -> tuple[Reason, ...]:
-    "From each concept's `probability` and `total`, by path."
+    "From each concept's `probability`, `rate` in training and `total`, by path."
     probs, tops = concepts["probability"], concepts.loc[[*hierarchy.paths[: hierarchy.n_top]]]
     is_absent = tops["probability"] < _ABSENT
     others = tops[~is_absent].sort_values(["total", "probability"], ascending=False, key=abs)["total"]
@@ -68,7 +70,7 @@ def ranked_reasons(hierarchy: Hierarchy, concepts: pd.DataFrame) -> tuple[Reason
     reasons += [_absences(hierarchy, tops[is_absent])] if is_absent.any() else []
     reasons.sort(key=lambda reason: -abs(reason.push))
     if len(rest := others.iloc[len(shown) :]):
-        reasons.append(Reason(f"{len(rest)} more concepts may be present", float(rest.sum()), (*rest.index,)))
+        reasons.append(Reason(f"{len(rest)} more concepts", float(rest.sum()), (*rest.index,)))
     return tuple(reasons)
 
 # %% ../../nbs/api/explain/reasons.ipynb #a628b36f

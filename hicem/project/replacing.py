@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..estimator.answers import is_provisional
 from .files import HISTORY, changing, manifest_path
 from .holdings import Holdings, Places
 from .labels import labels_file
@@ -48,5 +47,5 @@ def is_edited(found: Snapshot) -> bool:
     "Whether a project holds a person's answers or edits."
     state, tree = found.state, found.state.tree.hierarchy
     was_numbered = not state.by_class and found.model.hierarchy is None
-    renamed = was_numbered and not all(is_provisional(state, column) for column in tree.sub_concepts)
+    renamed = was_numbered and not all(state.is_provisional(column) for column in tree.sub_concepts)
     return bool(found.history.steps[1:] or state.answer_levels().any() or state.chosen or renamed)

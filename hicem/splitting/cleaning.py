@@ -81,7 +81,7 @@ def as_usual(classes: Tensor, sub_concepts: Tensor) -> Tensor:
     "Which examples have the class that is commonest for their combination of sub-concepts."
     combinations = sub_concepts.unique(dim=0, return_inverse=True)[1]
     commonest = contingency_matrix(combinations, classes, sparse=True).argmax(axis=1)
-    return classes == classes.unique()[torch.as_tensor(commonest).flatten()][combinations]
+    return classes.eq(classes.unique()[torch.as_tensor(commonest).flatten()][combinations])
 
 
 def look_right(hierarchy: Hierarchy, classes: Tensor, concepts: Tensor) -> bool:
