@@ -71,7 +71,7 @@ def run_suspects(folder: Path, out: Path | None, overwrite: bool) -> None:
     found = model.suspects(as_fitted(model, holdings.features))
     table = example_table(holdings, found["row"].to_numpy())
     table["suggested"] = [guarded(str(name)) for name in found["suggested"]]
-    count = f"Another class is likelier than their own for {len(found):,} of {len(model.index_):,} examples."
+    count = f"A regression prefers another class for {len(found):,} of {len(model.index_):,} examples."
     show_notes([*holdings.notes(), count])
     advice = "Look at the first, correct those that are wrong in your data, and fit again."
     hand_over(table.assign(score=found["score"].round(3)), out, advice)
