@@ -200,3 +200,12 @@ def test_an_answer_holds_for_the_copies_of_its_example():
     with pytest.raises(ValueError, match="copy with another answer"):
         model.answer(features, {0: "one", 80: "other"})
     assert model.move([80], "mine").answers_.to_dict() == {0: "3/mine", 80: "3/mine"}
+
+
+def test_a_held_back_copy_has_the_label_of_its_answered_twin(tmp_path):
+    table = pd.concat([TABLE.assign(kind=y, split="train"), TABLE.assign(kind=y, split="test")[:8]])
+    table.to_csv(tmp_path / "table.csv", index=False)
+    hicem("fit", tmp_path / "table.csv", *QUICK, "--out", tmp_path / "model")
+    hicem("move", tmp_path / "model", 2, "--to", read(tmp_path / "model/labels.csv")["fine"][1].lstrip("'"))
+    fine = read(tmp_path / "model/labels.csv")["fine"].tolist()
+    assert fine[80:] == fine[:8] and fine[0] == fine[1]
