@@ -123,7 +123,7 @@ def _examples_meant(table: Table, examples: Unlabelled) -> tuple[str | None, lis
     return key, meant
 
 # %% ../../nbs/api/inputs/corrections.ipynb #eda12c0c
-_PREDICTED = re.compile(r"row|image|prediction|probability|corrections|uncorrected|p\(.*\)")
+_PREDICTED = re.compile(r"row|image|prediction|probability|familiarity|corrections|uncorrected|p\(.*\)")
 _REMARKS = re.compile(r"(note|comment|remark)s?|(.*[ _])?id")
 
 
