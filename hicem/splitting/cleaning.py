@@ -7,6 +7,7 @@ __all__ = ['clean_labels', 'as_usual', 'look_right', 'with_gaps_filled']
 
 # %% ../../nbs/api/splitting/cleaning.ipynb #1027348f
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from sklearn.metrics.cluster import contingency_matrix
@@ -37,6 +38,15 @@ def _siblings(hierarchy: Hierarchy) -> Tensor:
     return InterventionRules(hierarchy).siblings[hierarchy.n_top :, hierarchy.n_top :]
 
 
+def _opinions(predict: Callable[[Tensor], Tensor], labels: Tensor, on_side: Tensor) -> Tensor:
+    usual = labels.sum(0) / on_side.sum(0).clamp(min=1)
+    return (predict((labels - usual) * on_side) + usual) * on_side
+
+
+def _is_best(scores: Tensor, siblings: Tensor) -> Tensor:
+    return scores == torch.stack([scores[:, side > 0].amax(1) for side in siblings], 1)
+
+
 def _likeliest_combinations(current: Tensor, opinions: Tensor) -> Tensor:
     distinct, counts = current.unique(dim=0, return_counts=True)
     best: Tensor = distinct[(counts.log() - 5 * torch.cdist(opinions, distinct).square()).argmax(1)]
@@ -59,13 +69,9 @@ def clean_labels(
     if not (single := siblings @ covariances.sum(1) < 0).any():
         return torch.cat([provided, labels], 1)
     predict, own, on_side = _second_opinion(features), labels[:, single], on_side[:, single]
-
-    def opinions() -> Tensor:
-        usual = own.sum(0) / on_side.sum(0)
-        return (predict((own - usual) * on_side) + usual) * on_side
-
+    opinions = partial(_opinions, predict, own, on_side)  # of `own` as it then stands
     scores = (opinions() / own.mean(0).clamp(min=1e-9).sqrt()).masked_fill(own == 0, -torch.inf)
-    own *= scores == torch.stack([scores[:, side > 0].amax(1) for side in siblings[single][:, single]], 1)
+    own *= _is_best(scores, siblings[single][:, single])
     for _ in range(6):
         # The provided labels count double in the distance, as they are known.
         current, wanted = (torch.cat([part, 2 * provided], 1) for part in (own, opinions()))
@@ -100,9 +106,7 @@ def with_gaps_filled(hierarchy: Hierarchy, features: Tensor, classes: Tensor, co
         return concepts
     provided, labels = concepts[:, : hierarchy.n_top], concepts[:, hierarchy.n_top :]
     on_side, siblings = _on_side(hierarchy, concepts), _siblings(hierarchy)
-    usual = labels.sum(0) / on_side.sum(0).clamp(min=1)
-    opinions = _second_opinion(features)((labels - usual) * on_side) + usual
-    best = opinions == torch.stack([opinions[:, side > 0].amax(1) for side in siblings], 1)
+    best = _is_best(_opinions(_second_opinion(features), labels, on_side), siblings)
     filled = torch.cat([provided, labels + best * on_side * (labels @ siblings == 0)], 1)
     filled = clean_labels(hierarchy, features, classes, filled)
     return filled if look_right(hierarchy, classes, filled) else concepts

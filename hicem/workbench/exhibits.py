@@ -60,8 +60,7 @@ class _Numbered:
     def _backbone(self) -> Backbone:
         if not isinstance(encoder := self._holdings.encoder, ImageEncoder):
             raise ValueError("This model reads texts, not pictures.")
-        backbone: Backbone = encoder.loaded_backbone()
-        return backbone
+        return encoder.loaded_backbone()
 
     def _encoded(self, data: bytes) -> _Upload:
         if self.kind == "texts":

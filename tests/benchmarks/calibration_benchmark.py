@@ -5,23 +5,21 @@ examples. With the default seeds, the record replaces the one in data/benchmarks
 to selection reads. Exits with status 1 if a target is missed.
 """
 
-import argparse
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from fine_tasks import TASKS
+from fine_tasks import SEEDS, TASKS, on_real_tasks
 from sklearn.linear_model import LogisticRegression
 
 from hicem import Concept, HiCEMClassifier, Hierarchy
 from hicem.estimator.holding_out import hold_out
 from hicem.hierarchy import Side
-from hicem.support.downloads import data_folder
 from hicem.support.provenance import library_versions
 from hicem.support.storage import save_json
 
-RECORDS, SEEDS = Path(__file__).parents[2] / "data/benchmarks/calibration", [0, 1, 2]
+RECORDS = Path(__file__).parents[2] / "data/benchmarks/calibration"
 AT_MOST = {"disagreement": 0.01, "class ECE": 0.02, "fine ECE": 0.04, "behind the regression": 0.005}
 
 
@@ -100,16 +98,5 @@ def run_task(name, seeds, folder):
     return not missed
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
-    parser.add_argument("--data-dir", help="the folder of datasets; the default is $HICEM_DATA")
-    options = parser.parse_args()
-    passed = [
-        run_task(name, options.seeds, data_folder(options.data_dir)) for name in ("Grocery", "Requests")
-    ]
-    return 0 if all(passed) else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(on_real_tasks(run_task, __doc__))

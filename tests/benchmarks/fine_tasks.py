@@ -3,6 +3,7 @@
 A task is a function from a folder of datasets to a `Task`. To add one, list it in `TASKS`.
 """
 
+import argparse
 from functools import partial
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from hicem.datasets import mnist_add
 from hicem.datasets.cub import cub
 from hicem.datasets.imagenet import imagenet
 from hicem.paper.names import project_root
+from hicem.support.downloads import data_folder
 
 
 class Part(NamedTuple):
@@ -147,3 +149,17 @@ TASKS = {
     "MNIST, uneven": partial(uneven, partial(mnist, LOW_MIDDLE_HIGH)),
     "MNIST, two in a row": beside_another,  # never used for tuning
 }
+
+SEEDS = [0, 1, 2]
+
+
+def on_real_tasks(run_task, description):
+    "A benchmark's command, which gives its exit status. `run_task` says whether a task met its targets."
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--seeds", type=int, nargs="+", default=SEEDS)
+    parser.add_argument("--data-dir", help="the folder of datasets; the default is $HICEM_DATA")
+    options = parser.parse_args()
+    passed = [
+        run_task(name, options.seeds, data_folder(options.data_dir)) for name in ("Grocery", "Requests")
+    ]
+    return 0 if all(passed) else 1

@@ -5,13 +5,12 @@ are left out, one is cut to a tenth with half of that mislabelled, and 5% of all
 second copy. cleanlab takes part if it is installed. Exits with status 1 if a target is missed.
 """
 
-import argparse
 import sys
 from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
-from fine_tasks import TASKS
+from fine_tasks import TASKS, on_real_tasks
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
@@ -19,7 +18,6 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
 from hicem import HiCEMClassifier
-from hicem.support.downloads import data_folder
 
 
 def other_classes(coarse, rows, rng):
@@ -88,16 +86,5 @@ def run_task(name, seeds, folder):
     return not missed
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--data-dir", help="the folder of datasets; the default is $HICEM_DATA")
-    options = parser.parse_args()
-    passed = [
-        run_task(name, options.seeds, data_folder(options.data_dir)) for name in ("Grocery", "Requests")
-    ]
-    return 0 if all(passed) else 1
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(on_real_tasks(run_task, __doc__))
