@@ -20,6 +20,7 @@ from .learning import fitted, held_back_rows, scored
 from .options import check_writable, show_notes
 from .reading import read_examples, reading_lines
 from .summary import accuracy_lines, tree_lines
+from ..estimator.arguments import EVERYTHING
 from ..estimator.classifier import Estimator
 from ..estimator.pictures import with_pictures
 from ..estimator.settings import counts_by_column
@@ -57,7 +58,7 @@ def _name(model: Estimator, holdings: Holdings, candidates: Any) -> None:
         if candidates:
             show_notes(["Splitting by the candidates."])
             model.split_by_names(holdings.features, candidates, **examples)
-            model.refit(holdings.features, model.classes_[model.state_.targets])
+            model.refit(holdings.features)
         if model.hierarchy_.sub_concepts:
             show_notes(["Naming the groups."])
             model.name_children(**examples)
@@ -68,7 +69,9 @@ def _name(model: Estimator, holdings: Holdings, candidates: Any) -> None:
 def _learn(examples: Labelled, given: dict[str, Any]) -> tuple[Saved, Array]:
     "The model, and the features of its training examples and then of the others."
     by_class = examples.concepts.empty
-    tops = np.unique(examples.classes).tolist() if by_class else list(examples.concepts)
+    tops = (
+        sorted({*examples.classes.tolist()} - {""} or {EVERYTHING}) if by_class else list(examples.concepts)
+    )
     counts_by_column(given["n_children"], Hierarchy(tops))  # a slip shows before the long work
     candidates = given["candidates"] and read_candidates(given["candidates"], tops, given["encoding"])
     if examples.features is not None and (candidates or given["names"]):

@@ -19,12 +19,17 @@ def rows_to_hold_back(examples: Labelled, features: Array, share: float, seed: i
     "Which examples are kept from training."
     if examples.held_back is not None:
         return examples.held_back
-    if not share:
+    if not share or not (has_class := examples.classes != "").any():
         return np.zeros(len(features), bool)
     copies, sets = find_repeats(features, examples.classes)
     is_uniform = pd.Series(sets).groupby(examples.classes).transform("nunique").to_numpy() == 1
     repeats = Repeats(copies, np.where(is_uniform, np.arange(len(sets)), sets))
-    return hold_out(examples.classes, share, seed, joined_groups(repeats, examples.groups))
+    return hold_out(
+        np.where(has_class, np.unique(examples.classes, return_inverse=True)[1], -1),
+        share,
+        seed,
+        joined_groups(repeats, examples.groups),
+    )
 
 # %% ../../nbs/api/cli/holding_back.ipynb #42ef49bd
 def shared_rows(examples: Labelled, repeats: Repeats, held: Array) -> dict[str, Array]:

@@ -45,7 +45,12 @@ def fitted(examples: Labelled, features: Array, rows: Array, given: dict[str, An
     show_notes([f"Fitting on {rows.sum():,} rows."])
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", LimitWarning)
-        model.fit(features[rows], examples.classes[rows], concepts=concepts, groups=groups)
+        model.fit(
+            features[rows],
+            [name or None for name in examples.classes[rows].tolist()],
+            concepts=concepts,
+            groups=groups,
+        )
     for message in (str(warning.message).replace("max_children", "--max-children") for warning in caught):
         show_notes([f"Warning: {message.replace('n_children', '--children')}"])
     return model
@@ -62,7 +67,9 @@ def scored(model: HiCEMClassifier, examples: Labelled, features: Array, held: Ar
     "As JSON, how well `model` does on the `held` rows."
     held_back = features[held], examples.classes[held], examples.concepts[held]
     groups = joined_groups(repeats := find_repeats(features, examples.classes), examples.groups)
-    scores = held_back_scores(model, *held_back, examples.classes[~held]) | _trials(groups, held)
+    scores = held_back_scores(
+        model, *held_back, examples.classes[~held & (examples.classes != "")]
+    ) | _trials(groups, held)
     if shared := shared_rows(examples, repeats, held):
         apart = held & ~np.any([*shared.values()], axis=0)
         right = (model.predict(features[held]) == examples.classes[held])[apart[held]]

@@ -18,6 +18,7 @@ from .. import __version__
 # %% ../../nbs/api/cli/main.ipynb #59046dfe
 COMMANDS = {
     "fit": "Find sub-concepts in a table of examples, or a folder per class.",
+    "update": "Take in new or changed examples, and keep the names and answers.",
     "workbench": "Look at a model, and name, split and correct it, in the browser.",
     "review": "Write a page that shows each concept through its prototypes.",
     "rename": "Give sub-concepts the names they deserve.",
@@ -31,10 +32,11 @@ COMMANDS = {
     "predict": "Classify images or table rows, with optional corrections.",
     "evaluate": "Score a model on labelled examples, by class and by group.",
     "suspects": "List the training examples whose class may be wrong.",
+    "audit": "Estimate how many fine labels are right, from a few random ones.",
     "study": "Create, serve and analyse a user study.",
     "kitchens": "Render the PseudoKitchens dataset.",
 }
-_HOMES = dict.fromkeys(["fit", "predict", "review", "evaluate", "suspects"], "commands")
+_HOMES = dict.fromkeys(["fit", "update", "predict", "review", "evaluate", "suspects", "audit"], "commands")
 _HOMES |= dict.fromkeys(
     ["rename", "name", "split", "merge", "drop", "move", "ask", "answer"], "edit_commands"
 )

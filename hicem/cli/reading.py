@@ -40,12 +40,15 @@ def _listed(names: Sequence[str], most: int = 12) -> str:
 
 def reading_lines(examples: Labelled) -> list[str]:
     "What was assumed, and the role of each column."
-    roles, classes = examples.roles, np.unique(examples.classes).tolist()
+    roles, classes = examples.roles, sorted({*examples.classes.tolist()} - {""})
     unknown = int(examples.concepts.isna().to_numpy().sum())
     held, split = examples.held_back, roles.split or "the images' folders"
     parts = {
         "Rows": f"{len(examples.rows):,}",
-        "Target": f"{roles.target} ({_listed(classes)})",
+        "Target": f"{roles.target} ({_listed(classes)})" if classes else "none, so the whole set is split",
+        "No class": bool(classes)
+        and (n := (examples.classes == "").sum())
+        and f"{n:,}, whose class is predicted",
         "Concepts": _listed(list(examples.concepts)) + (f" ({unknown:,} unknown)" if unknown else ""),
         "Images": roles.image,
         "Texts": roles.text,

@@ -15,7 +15,8 @@ from itertools import islice
 
 import numpy as np
 
-from .paths import OTHER, identities, read_answers, steps_to, with_copies
+from .paths import OTHER, UNSAID, Step, identities, read_answers, steps_to, with_copies
+from .relabelling import with_classes
 from .state import State
 from .tree import LabelledTree, add_children, assign, drop, free_numbers, on_side
 from ..hierarchy import Side
@@ -124,6 +125,14 @@ def _settle(
     gone = [c for c, support in zip(columns, supports, strict=True) if only_other or not support]
     return state.reshaped(drop(tree, [tree.hierarchy.paths[column] for column in gone]))
 
+# %% ../../nbs/api/estimator/answers.ipynb #270e9e25
+def _in_their_classes(state: State, read: Mapping[int, list[Step]], space: Space | None) -> State:
+    index, guessed = state.tree.hierarchy.index, state.predicted()
+    classes = {row: index(steps[0].parent) for row, steps in read.items() if steps[0].positive}
+    if not space:  # to move many rows within their class is not to have checked it
+        classes = {row: own for row, own in classes.items() if own != state.targets[row] or guessed[row]}
+    return with_classes(state, classes, space) if classes else state
+
 # %% ../../nbs/api/estimator/answers.ipynb #c9ca1af8
 def with_answers(
     state: State,
@@ -135,8 +144,13 @@ def with_answers(
     new: bool = False,  # they come from a person, and not from the state's own answers
 ) -> State:
     "`state` with each row at its path. With a `space`, the answers spread to the rows around them."
-    read, levels = read_answers(state, answers, doubts=space is not None), state.answer_levels().copy()
+    read = read_answers(state, answers, doubts=space is not None)
     read = with_copies(state, read) if new else read
+    state = _in_their_classes(state, read, space) if new and state.by_class else state
+    read, levels = (
+        {r: steps for r, steps in read.items() if steps[0].name != UNSAID},
+        state.answer_levels().copy(),
+    )
     for level in range(max(map(len, read.values()), default=0)):
         by_side = defaultdict[tuple[str, str, bool], dict[int, str]](dict)
         for row, steps in read.items():

@@ -6,6 +6,7 @@
 __all__ = ['Estimator']
 
 # %% ../../nbs/api/estimator/classifier.ipynb #059bebd6
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -15,13 +16,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from hicem.estimator.arguments import (
-    check_order,
     classes_as_concepts,
     index_of,
+    read_classes,
     read_concepts,
     read_features,
     read_groups,
-    read_labels,
+    read_provided,
     read_training,
     settle_labels,
 )
@@ -29,8 +30,10 @@ from .editing import Answering, Naming, Reshaping
 from .fitting import fit_state, refit_state
 from .judging import Judging
 from .predicting import Predicting
+from .recognising import row_sketches
 from .settings import check_settings, exclusive_columns
 from .similar import InMemory
+from .updating import LossWarning, Rows, updated
 from ..hierarchy import Hierarchy
 
 # %% ../../nbs/api/estimator/classifier.ipynb #b1d1358b
@@ -77,7 +80,7 @@ class Estimator(Predicting, Judging, Reshaping, Answering, Naming, ClassifierMix
     def fit(
         self,
         X: Any,  # (examples, features): an array, tensor or DataFrame
-        y: Any,  # (examples,) class labels, such as integers or strings
+        y: Any = None,  # (examples,) class labels, such as integers or strings; None or NaN for no label
         *,
         concepts: Any = None,  # (examples, concepts) of 1, 0, and NaN for unknown; by default, the classes
         groups: Any = None,  # (examples,) such as the person in each photograph; validation keeps each whole
@@ -98,14 +101,31 @@ class Estimator(Predicting, Judging, Reshaping, Answering, Naming, ClassifierMix
             labels = settle_labels(labels, exclusive, hierarchy)
         groups = read_groups(groups, rows, len(targets))
         state = fit_state(settings, features, targets, hierarchy, labels, groups, exclusive)
-        self._state, self._given = replace(state, by_class=by_class), InMemory(features)
+        self._state = replace(state, by_class=by_class, sketches=row_sketches(state.scaling, features))
+        self._given = InMemory(features)
         return self
 
-    def refit(self, X: Any, y: Any) -> Self:
-        "Train the HiCEM again on the edited tree. `X` and `y` are those that `fit` was given."
-        features = read_features(self, X)
-        check_order(y, "y", X)
-        targets = read_labels(y, self.classes_, features)
-        self._state = refit_state(self.get_params(deep=False), self._state, features, targets)
-        self._given = InMemory(features)
+    def refit(
+        self,
+        X: Any,  # all the rows as they are now, in any order
+        y: Any = None,  # by default, the known rows keep their labels and the others have none
+        *,
+        concepts: Any = None,  # as for `fit`, under today's names; needed if it had them and rows are new
+        groups: Any = None,  # as for `fit`; by default, the known rows keep theirs
+    ) -> Self:
+        "Train again, on the edited tree and on any rows. Names and answers stay; `changes_` says the rest."
+        settings, features, state = self.get_params(deep=False), read_features(self, X), self.state_
+        rows, size = X if isinstance(X, pd.DataFrame) else y, len(features)
+        if concepts is not None and state.by_class:
+            raise ValueError("This model's concepts are its classes. Leave out concepts=, or call fit.")
+        if concepts is not None:
+            concepts = read_provided(concepts, self.hierarchy_, state.exclusive, rows, size)
+        given = Rows(features, *read_classes(y, X, size), concepts, read_groups(groups, rows, size))
+        new, classes, changes = updated(settings, state, self.classes_, given)
+        self._state = refit_state(settings, new, features, new.targets)
+        if new.keys is not state.keys:
+            self.index_ = index_of(rows, pd.Series(new.targets))
+        self.classes_, self.changes_, self._given = classes, changes, InMemory(features)
+        if changes.lost_answers or changes.gone:  # as when only the new rows are given
+            warnings.warn(f"refit keeps only the rows that it is given.\n{changes}", LossWarning, 2)
         return self

@@ -72,6 +72,11 @@ class Fitted(Stateful):
         return training_labels(self.state_).set_axis(self.index_)
 
     @property
+    def predicted_(self) -> pd.Series:
+        "Which training rows had no label, so that their class is predicted too."
+        return pd.Series(self.state_.predicted(), self.index_, name="predicted")
+
+    @property
     def validation_accuracy_(self) -> pd.Series:
         "On the rows that chose the weights: of the commonest class, the plain CEM, and this model."
         return pd.Series(self.state_.accuracies, ["commonest class", "CEM", "HiCEM"], copy=True)

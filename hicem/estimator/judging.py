@@ -6,13 +6,24 @@
 __all__ = ['Judging']
 
 # %% ../../nbs/api/estimator/judging.ipynb #8c0d83cc
+from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import check_scalar
 from torch import Tensor
 
-from .arguments import check_labelled, check_order, read_features, read_labels, untensored
+from hicem.estimator.arguments import (
+    check_labelled,
+    check_order,
+    read_features,
+    read_labels,
+    read_rows,
+    untensored,
+)
+from .auditing import Audit, audited
 from .familiarity import familiarities
 from .fine import leaf_columns, network_scores, same_rows
 from .predicting import Explaining
@@ -64,9 +75,9 @@ def _beside_rivals(
     if not (unseen := same_rows(state, features, np.arange(len(state.targets))) < 0).all():
         hits = {f"this model, which trained on {(~unseen).sum():,} of them": right}
         hits["this model, on the others"] = right[unseen]
-    if training is not None:
-        points = training.numpy()
-        rival = regression(points, state.targets, unseen_probabilities(state, points)[1])
+    if training is not None and state.targets.any():
+        points, known = training.numpy(), ~state.predicted()
+        rival = regression(points[known], state.targets[known], unseen_probabilities(state, points)[1])
         hits["logistic regression"] = rival.predict(state.scaling(features).float().numpy()) == targets
     hits["the commonest class"] = targets == np.bincount(state.targets).argmax()
     tables = (
@@ -96,6 +107,21 @@ class Judging(Explaining):
         "Training rows whose class may be wrong: `row` (a position), `given`, `suggested` and `score`."
         points = self.state_.training_points(read_features(self, X))
         return suspect_rows(self.state_, points.numpy(), self.classes_)
+
+    def audit(
+        self,
+        verdicts: Mapping[int, bool] | None = None,  # `{position: whether its fine label is right}`
+        n: int = 50,
+    ) -> Audit:
+        "`n` random training `rows` to judge; given the verdicts, how many of all the fine labels are right."
+        check_scalar(n, "n", Integral, min_val=0)
+        said = dict(() if verdicts is None else verdicts.items())
+        for value in (value for value in said.values() if not isinstance(value, bool | np.bool_)):
+            raise TypeError(
+                f"A verdict is True or False, not {value!r}. Leave out a row that you cannot judge."
+            )
+        rows = read_rows(verdicts.index if isinstance(verdicts, pd.Series) else [*said], self.index_)
+        return audited(self.state_, dict(zip(rows, map(bool, said.values()), strict=True)), n)
 
     @sharing_the_machine()
     def evaluate(

@@ -35,13 +35,14 @@ def _folds(state: State) -> Array:
 # %% ../../nbs/api/estimator/second_opinion.ipynb #85ecaa5d
 def unseen_probabilities(state: State, points: Array) -> tuple[Array, float]:
     "(training rows, classes), NaN for a class that the other folds lack; and the strength that gave them."
-    targets, folds = state.targets, _folds(state)
+    targets, folds, has_class = state.targets, _folds(state), ~state.predicted()
     probs = np.full((len(_STRENGTHS), len(targets), targets.max() + 1), np.nan, np.float32)
     for fold in progress(np.unique(folds), "Cross-validating a regression", unit="fold"):
-        if len(known := np.unique(targets[(rest := folds != fold)])) > 1:
+        if len(known := np.unique(targets[(rest := has_class & (folds != fold))])) > 1:
             for own, strength in zip(probs, _STRENGTHS, strict=True):
                 fitted = regression(points[rest], targets[rest], strength)
-                own[np.ix_(~rest, known)] = fitted.predict_proba(points[~rest])
+                own[np.ix_(folds == fold, known)] = fitted.predict_proba(points[folds == fold])
+    probs[:, ~has_class] = np.nan
     best = int(np.nansum(np.log(probs[:, np.arange(len(targets)), targets] + 1e-9), axis=1).argmax())
     return probs[best], _STRENGTHS[best]
 
@@ -50,7 +51,7 @@ def suspect_rows(state: State, points: Array, classes: Array) -> pd.DataFrame:
     "Columns `row`, `given`, `suggested` and `score`, likeliest mistake first."
     probs = unseen_probabilities(state, points)[0]
     own, best = probs[np.arange(len(probs)), state.targets], np.nan_to_num(probs).argmax(1)
-    rows = np.flatnonzero((best != state.targets) & ~np.isnan(own))
+    rows = np.flatnonzero((best != state.targets) & ~np.isnan(own) & ~state.told_classes())
     rows = rows[np.argsort(own[rows], kind="stable")]
     labels = {"given": classes[state.targets[rows]], "suggested": classes[best[rows]]}
     return pd.DataFrame({"row": rows, **labels, "score": 1 - own[rows]})

@@ -68,6 +68,21 @@ class State:
     suggestions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # names by path, best first
     pictures: Mapping[int, bytes] = field(default_factory=dict)  # small JPEGs, by training row
     chosen: Sequence[str] = ()  # the paths whose names a person gave or confirmed
+    given: Array | None = None  # as `given_classes`
+    told: Array | None = None  # as `told_classes`
+    sketches: Array | None = None  # from `row_sketches`
+
+    def given_classes(self) -> Array:
+        "Each training row's class in the data, or -1. An answer may have made its target another."
+        return self.targets if self.given is None else self.given
+
+    def told_classes(self) -> Array:
+        "Which training rows have their class from a person's answer."
+        return np.zeros(len(self.targets), bool) if self.told is None else self.told
+
+    def predicted(self) -> Array:
+        "Which training rows have a class that nobody gave. With no labels at all, the one class is no guess."
+        return np.asarray((self.given_classes() < 0) & ~self.told_classes() & self.targets.any())
 
     def answer_levels(self) -> Array:
         "(training examples, top-level concepts): down to which level a person gave the label; 0 if not."
@@ -161,12 +176,13 @@ class State:
         differs = ~same_label | (np.abs(row_keys(features) - self.keys) > 0.05 * self.scaling.gain)
         if differs.any():
             raise ValueError(
-                f"Row {differs.argmax()} is not the one that fit was given. Give the same X and y, "
-                "in the same order; for other data, call fit."
+                f"Row {differs.argmax()} is not the one that fit was given. Give the same X, "
+                "in the same order; refit takes other rows."
             )
 
 # %% ../../nbs/api/estimator/state.ipynb #84ddf2d4
 _DESCRIBED = "seed", "exclusive", "by_class", "suggestions"
+_ARRAYS = "targets", "keys", "accuracies", "groups", "answered", "given", "told", "sketches"
 
 
 def state_to_stored(state: State) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -177,9 +193,7 @@ def state_to_stored(state: State) -> tuple[dict[str, Any], dict[str, Array]]:
         f"scaling.{name}": array for name, array in state.scaling._asdict().items() if array is not None
     }
     arrays |= {name: getattr(state.tree, name) for name in ("labels", "activations", "stability")}
-    arrays |= {"targets": state.targets, "keys": state.keys, "accuracies": state.accuracies}
-    arrays |= {} if state.groups is None else {"groups": state.groups}
-    arrays |= {} if state.answered is None else {"answered": state.answered}
+    arrays |= {name: array for name in _ARRAYS if (array := getattr(state, name)) is not None}
     arrays |= {f"picture.{row}": np.frombuffer(data, np.uint8) for row, data in state.pictures.items()}
     description = {name: getattr(state, name) for name in _DESCRIBED}
     description |= {"chosen": state.chosen} if state.chosen else {}
@@ -192,9 +206,7 @@ def state_from_stored(description: Mapping[str, Any], arrays: Mapping[str, Array
     weights = {n.removeprefix(prefix): torch.tensor(a) for n, a in arrays.items() if n.startswith(prefix)}
     scaling = Scaling(*(arrays[key] for name in Scaling._fields if (key := f"scaling.{name}") in arrays))
     tree = LabelledTree(hierarchy, arrays["labels"], arrays["activations"], arrays["stability"])
-    rest: dict[str, Any] = {
-        n: arrays[n] for n in ("targets", "keys", "accuracies", "groups", "answered") if n in arrays
-    }
+    rest: dict[str, Any] = {name: arrays[name] for name in _ARRAYS if name in arrays}
     described = {name: description[name] for name in (*_DESCRIBED, "chosen") if name in description}
     pictures = {int(n.partition(".")[2]): a.tobytes() for n, a in arrays.items() if n.startswith("picture.")}
     network = frozen_network(hierarchy, weights) if weights else None

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['LabelledTree', 'on_side', 'describe', 'strongest_rows', 'rename', 'siblings', 'merge', 'release_uncovered', 'drop',
-           'add_children', 'assign', 'free_numbers']
+           'add_children', 'with_tops', 'assign', 'free_numbers']
 
 # %% ../../nbs/api/estimator/tree.ipynb #d57c4011
 from collections.abc import Collection, Mapping, Sequence
@@ -138,17 +138,27 @@ def drop(tree: LabelledTree, paths: str | Sequence[str]) -> LabelledTree:
     return release_uncovered(_rebuild(tree, children, tree.hierarchy.names))
 
 # %% ../../nbs/api/estimator/tree.ipynb #8d8d1f98
+def _widened(tree: LabelledTree, count: int) -> LabelledTree:
+    labels, activations = (np.pad(matrix, [(0, 0), (0, count)]) for matrix in tree[1:3])
+    return LabelledTree(tree.hierarchy, labels, activations, np.append(tree.stability, [np.nan] * count))
+
+
 def add_children(tree: LabelledTree, side: Side, names: Sequence[str]) -> LabelledTree:
     "`tree` with more children on `side`, which no example has yet."
     children, size = _children(tree.hierarchy), len(tree.hierarchy)
     children.setdefault(side, []).extend(range(size, size + len(names)))
-    labels, activations = (np.pad(matrix, [(0, 0), (0, len(names))]) for matrix in tree[1:3])
-    wider = LabelledTree(
-        tree.hierarchy, labels, activations, np.append(tree.stability, [np.nan] * len(names))
-    )
-    return _rebuild(wider, children, [*tree.hierarchy.names, *names])
+    return _rebuild(_widened(tree, len(names)), children, [*tree.hierarchy.names, *names])
 
 
+def with_tops(tree: LabelledTree, names: Sequence[str], columns: Sequence[int]) -> LabelledTree:
+    "`tree` with these top-level concepts: each is the one in its column, or a new one if that is -1."
+    size, renamed = len(tree.hierarchy), [*tree.hierarchy.names, *names]
+    tops = [size + place if column < 0 else column for place, column in enumerate(columns)]
+    for top, name in zip(tops, names, strict=True):
+        renamed[top] = name
+    return _rebuild(_widened(tree, len(names)), _children(tree.hierarchy) | {None: tops}, renamed)
+
+# %% ../../nbs/api/estimator/tree.ipynb #2a256e64
 def assign(tree: LabelledTree, side: Side, rows: Array, chosen: Array, activations: Array) -> LabelledTree:
     "`tree` in which each of `rows` has only its `chosen` child on `side`, counted from 0."
     columns, below = np.array(tree.hierarchy.children(side)), tree.hierarchy.children(side)

@@ -13,12 +13,13 @@ from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..estimator.rules import is_no_answer
 from .examples import Examples
 from .images import file_spelling
 from .tables import Table, TableOptions, read_table
+from .values import parse_flag
 from ..support.text_files import clean_cell, decode, fold, inert
 
 # %% ../../nbs/api/inputs/answers.ipynb #84d7793f
@@ -93,6 +94,7 @@ class _Row(NamedTuple):
     answer: str | None
     fine: str | None
     text: str | None
+    suggested: str | None
     id: str  # this and the digests are empty where the row has none of ours
     fine_digest: str
     class_digest: str
@@ -101,38 +103,37 @@ class _Row(NamedTuple):
     def is_changed(self) -> bool:
         return self.fine is not None and self.fine_digest not in ("", label_digest(_unguarded(self.fine)))
 
+    @property
+    def has_new_class(self) -> bool:
+        return self.kind is not None and self.class_digest not in ("", label_digest(_unguarded(self.kind)))
+
 # %% ../../nbs/api/inputs/answers.ipynb #d3b9e2b2
-_OF_CLASSES = "An answer cannot change a class. Correct it in your data, and fit again."
-
-
 class _Finder:
-    def __init__(self, examples: Examples, keys: Sequence[str]) -> None:
-        self._classes, self._keys, self._by_content = (
-            examples.classes,
-            Keys(keys),
-            defaultdict[str, list[int]](list),
-        )
+    def __init__(self, examples: Examples, keys: Sequence[str], classes: Sequence[Any]) -> None:
+        self._classes, self._given, self._names, self._keys = classes, examples.classes, keys, Keys(keys)
+        self._by_content = defaultdict[str, list[int]](list)
         for contents in (examples.ids, map(fold, examples.texts)):
             for position, content in enumerate(contents):
                 self._by_content[content].append(position)
 
     def find(self, row: _Row) -> int:
-        content, said = row.id or fold(_unguarded(row.text or "")), fold(_unguarded(row.kind or ""))
+        content = row.id or fold(_unguarded(row.text or ""))
         if not (found := self._by_content.get(content, []) if content else [self._keys.find(row.key or "")]):
             raise ValueError(f"no example has the contents that {row.key!r} had", "Clear that answer.")
-        if not (
-            fitting := [position for position in found if said in ("", fold(str(self._classes[position])))]
-        ):
-            raise ValueError(
-                f"the class of {row.key!r} is {self._classes[found[0]]!r}, not {row.kind!r}", _OF_CLASSES
-            )
-        return fitting[0]
+        written = row.class_digest or (label_digest(_unguarded(row.kind)) if row.kind else "")
+
+        def fits(position: int) -> bool:
+            classes = (label_digest(str(own[position])) for own in (self._classes, self._given))
+            return not written or self._given[position] == "" or written in classes
+
+        if not (fitting := [*filter(fits, found)]):
+            fault = f"the class of {row.key!r} is now {self._classes[found[0]]!r}"
+            raise ValueError(fault, "Write a new class as the answer, or edit the labels.csv of today.")
+        return next((position for position in fitting if self._names[position] == row.key), fitting[0])
 
 # %% ../../nbs/api/inputs/answers.ipynb #797a920e
 def _said(row: _Row) -> str:
     "The row's answer, if it has one."
-    if row.kind is not None and row.class_digest not in ("", label_digest(_unguarded(row.kind))):
-        raise ValueError(f"its class was changed to {row.kind!r}", _OF_CLASSES)
     if row.answer is None and row.fine and not row.fine_digest:
         raise ValueError("it has lost its id", "Restore the cell, or put your answers in a column 'answer'.")
     if not (cell := row.answer or (row.fine if row.is_changed else "") or "") and row.is_changed:
@@ -150,6 +151,23 @@ def _said(row: _Row) -> str:
         if _DATE.fullmatch(cell[1:])
         else _unguarded(cell)
     )
+
+# %% ../../nbs/api/inputs/answers.ipynb #7cd5c837
+def _with_class(row: _Row, text: str, classes: Mapping[str, str]) -> str:
+    "The answer `text`, with what the row says of its class. `classes` are by their folded names."
+    if row.suggested is not None and text:
+        verdict = None if fold(text) in classes else parse_flag(text)
+        named = _unguarded(row.suggested if verdict == 1 else row.kind or text if verdict == 0 else text)
+        return f"{classes[fold(named)]}/?" if fold(named) in classes else text
+    if not row.has_new_class:
+        return text
+    if (own := classes.get(fold(_unguarded(row.kind or "")))) is None:
+        remedy = "Choose one of the model's. A new class comes with `hicem update`."
+        raise ValueError(f"there is no class {row.kind!r}", remedy)
+    named = [name for key, name in classes.items() if f"{fold(text)}/".startswith(f"{key}/")]
+    if named and own not in named:
+        raise ValueError(f"its class is {own!r}, but its fine label is {text!r}", "Make the two agree.")
+    return text if named and fold(text) != fold(own) else f"{own}/{'?' if named or not text else text}"
 
 # %% ../../nbs/api/inputs/answers.ipynb #912893a7
 def _heir(label: str, members: Sequence[str], sizes: Mapping[str, int]) -> str:
@@ -172,7 +190,7 @@ def _heirs(rows: Sequence[_Row], finder: _Finder, today: Sequence[str]) -> Calla
         members = []
         for row in written[label_digest(label)]:
             with suppress(ValueError, IndexError):  # it has gone, or is held back
-                members += [] if row.is_changed else [now[finder.find(row)]]
+                members += [] if row.is_changed or row.has_new_class else [now[finder.find(row)]]
         return _heir(label, members, Counter(now))
 
     return heir
@@ -180,7 +198,10 @@ def _heirs(rows: Sequence[_Row], finder: _Finder, today: Sequence[str]) -> Calla
 # %% ../../nbs/api/inputs/answers.ipynb #e4f02b70
 def _read_rows(path: Path, examples: Examples, options: TableOptions) -> tuple[Table, list[_Row]]:
     table = read_table(path, [key := examples.key_column, "answer", "fine"], options)
-    own = [table.find(name) for name in (key, "class", "answer", "fine", "text" * bool(examples.texts))]
+    own = [
+        table.find(name)
+        for name in (key, "class", "answer", "fine", "text" * bool(examples.texts), "suggested")
+    ]
     cells = zip(
         *(table.columns[name] if name else [None] * len(table.rows) for name in [*own, table.find("id")]),
         strict=True,
@@ -206,17 +227,21 @@ def read_answers(
     keys: Sequence[str],
     today: Sequence[str],  # the training rows' fine labels, as labels.csv writes them
     options: TableOptions,
+    classes: Sequence[Any] = (),  # each example's, if they are no longer those of the data
 ) -> tuple[dict[int, str], list[str]]:
     "The answers by training row, and notes; or one `ValueError` that lists all that is wrong."
     (table, rows), finder, answers = (
         _read_rows(path, examples, options),
-        _Finder(examples, keys),
+        _Finder(examples, keys, classes or examples.classes),
         dict[int, str](),
     )
-    heir = _heirs(rows, finder, today)
+    heir, known = (
+        _heirs(rows, finder, today),
+        {fold(str(name)): str(name) for name in {*(classes or examples.classes)}},
+    )
     for number, row in zip(table.rows, rows, strict=True):
         try:
-            if not (text := _said(row)):
+            if not (text := _with_class(row, _said(row), known)):
                 continue
             if (position := finder.find(row)) >= len(examples.rows):
                 table.notes.append(f"Left out row {number}: {row.key!r} is held back to test the model.")

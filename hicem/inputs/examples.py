@@ -62,11 +62,13 @@ class Examples:
     ids: Sequence[str]  # empty where the contents are not known
     key_column: str  # "image" or "row": by which a person knows them
     keys: Sequence[str]
-    classes: Sequence[Any]
+    classes: Sequence[Any]  # as the data gave them; empty for none
     rows: Sequence[int]  # of the training examples alone, as their table numbers them
     files: Sequence[str] = ()  # absolute paths
     texts: Sequence[str] = ()
     complete: bool = True  # False in an export, which keeps only its prototypes
+    origins: Sequence[str] = ()  # the table or folder that an update added it from; empty for the first
+    groups: Sequence[str] = ()  # a digest of its cell in the column of groups; empty for none
 
     def only(self, kept: Collection[int]) -> "Examples":
         "The training examples, with nothing but the class of those that are not `kept`."
@@ -75,8 +77,8 @@ class Examples:
             [own[row] if row in kept else "" for row in rows if own] for own in (self.keys, self.texts)
         )
         classes = self.classes[: len(rows)]
-        return replace(
-            self, ids=[""] * len(rows), keys=keys, classes=classes, files=(), texts=texts, complete=False
+        return Examples(
+            [""] * len(rows), self.key_column, keys, classes, self.rows, (), texts, complete=False
         )
 
 # %% ../../nbs/api/inputs/examples.ipynb #4d7f4294

@@ -33,6 +33,7 @@ from .roles import Roles
 from .splits import part_named, split_by_folders
 from .tables import Table
 from ..support.storage import Array
+from ..support.text_files import fold
 
 # %% ../../nbs/api/inputs/folders.ipynb #9ef0af0d
 def _shared(folders: list[list[str]]) -> int:
@@ -63,19 +64,25 @@ def _classes(names: list[str]) -> tuple[list[str | None], list[str | None]]:
 
 # %% ../../nbs/api/inputs/folders.ipynb #3c8d187b
 def _labelled(
-    names: list[str], unknown: Collection[str], problems: Problems, notes: list[str], *, exact: bool
+    names: list[str],
+    unknown: Collection[str],
+    problems: Problems,
+    notes: list[str],
+    *,
+    exact: bool,
+    known: Sequence[str],
 ) -> list[str]:
     "Those of `names` that are not in a folder which means no class."
     classes = [own or "" for own in _classes(names)[0]]
-    missing = without_a_class(classes, "class", unknown, doubts := Problems(problems.place), exact=exact) - {
-        ""
-    }
+    missing = without_a_class(
+        classes, "class", unknown, doubts := Problems(problems.place), exact=exact, known=known
+    ) - {""}
     if not missing:
         doubts.raise_any()
         return names
     kept = [name for name, own in zip(names, classes, strict=True) if own not in missing]
-    notes.append(f"Left out the {len(names) - len(kept):,} images in {sorted(missing)}, which have no class.")
-    return _labelled(kept, unknown, problems, notes, exact=exact)
+    notes.append(f"There is no class for the {len(names) - len(kept):,} images in {sorted(missing)}.")
+    return _labelled(kept, unknown, problems, notes, exact=exact, known=known)
 
 
 def _check_unknown(folder: Path, unknown: Sequence[str], listed: list[str], problems: Problems) -> None:
@@ -89,9 +96,13 @@ def _check_unknown(folder: Path, unknown: Sequence[str], listed: list[str], prob
 def _lost_classes(folder: Path, classes: dict[str, str], lost: Sequence[Path]) -> dict[str, list[Path]]:
     "The `lost` files that lie beside the folders of `classes`, which are given by each image's name."
     homes = set[tuple[str, ...]]()
-    for name, own in classes.items():
+    for name, own in (item for item in classes.items() if item[1] and "/" in item[0]):
         folders = name.split("/")[:-1]
-        homes.add(tuple(folders[: max(p for p, part in enumerate(folders) if _class_name(part) == own)]))
+        homes.add(
+            tuple(
+                folders[: max((p for p, part in enumerate(folders) if _class_name(part) == own), default=0)]
+            )
+        )
     found: dict[str, list[Path]] = {}
     for path in lost:
         folders = list((path if path.is_dir() else path.parent).relative_to(folder).parts)
@@ -133,14 +144,30 @@ def _readable(
     return kept
 
 
-def _own_split(names: list[str], labels: Array, notes: list[str]) -> Array | None:
+def _own_split(names: list[str], labels: Array, known: Sequence[str], notes: list[str]) -> Array | None:
     parts = _classes(names)[1]
     held = split_by_folders([f"{part}/image" for part in parts] if all(parts) else names)
-    if held is None or len(set(labels[~held])) < 2:
+    if held is None or len({*labels[~held], *known}) < 2:
         return None
-    if unseen := sorted(set(labels.tolist()) - set(labels[~held])):
+    if unseen := sorted(set(labels.tolist()) - {*labels[~held], *known}):
         notes.append(f"Only held-back images have the classes {unseen[:10]}, so those count as mistakes.")
     return held
+
+# %% ../../nbs/api/inputs/folders.ipynb #d073daad
+def _lone_class(folder: Path, names: list[str], known: Sequence[str], *, exact: bool) -> dict[str, str]:
+    spellings, found = {fold(name): name for name in known}, {}
+    for name in names if known[1:] else []:
+        parts = [*map(_class_name, [folder.name, *name.split("/")[:-1]])]
+        if own := next((spellings[fold(part)] for part in parts if fold(part) in spellings), None):
+            found[name] = own
+        elif parts[1:] and not (_part_in(parts[-1]) or without_a_class(parts[-1:], "", (), Problems(folder))):
+            if not exact:
+                raise ValueError(
+                    f"{parts[-1]!r} could be a new class, or hold pictures that have none. "
+                    f"For a class, give --exact-classes. Otherwise give {(folder / name).parent} itself."
+                )
+            found[name] = parts[-1]
+    return found
 
 # %% ../../nbs/api/inputs/folders.ipynb #18e4c765
 def read_class_folders(
@@ -150,6 +177,7 @@ def read_class_folders(
     exact_classes: bool = False,
     skip_unreadable: bool = False,
     unknown: Sequence[str] = (),  # folders of pictures without a class, as NAME or class=NAME
+    known: Sequence[str] = (),  # the classes of a model that already exists
 ) -> Labelled:
     "The examples in `folder`, or one `ValueError` that lists all that is wrong with it."
     listed = [path.relative_to(folder).as_posix() for path in list_images(folder)]
@@ -159,23 +187,31 @@ def read_class_folders(
         list[str](),
         declared(unknown, "class"),
     )
-    names = _labelled(listed, keys, problems, notes, exact=exact_classes)
+    names = _labelled(listed, keys, problems, notes, exact=exact_classes, known=known)
     classes = {name: own for name, own in zip(names, _classes(names)[0], strict=True) if own}
-    if len(distinct := sorted(set(classes.values()))) < 2:
-        others = f" It also has {describe_files(unread, folder)}." if (unread := unread_files(folder)) else ""
+    classes = classes or _lone_class(folder, names, known, exact=exact_classes)
+    if len(distinct := sorted(set(classes.values()))) == 1 and not known:
         raise ValueError(
-            f"{problems.place} needs a sub-folder of images for each class, and two or more.{others}"
+            f"{problems.place} has only the class {distinct[0]!r}. It needs two or more, or none."
         )
     read_classes(
-        Table(folder, {"class": distinct}, [0] * len(distinct), None, problems), "class", exact=exact_classes
+        Table(folder, {"class": distinct}, [0] * len(distinct), None, problems),
+        "class",
+        exact=exact_classes,
+        known=known,
     )
     if loose := [name for name in names if name not in classes]:
-        notes.append(f"Left out {len(loose):,} images that lie in no class's folder, such as {loose[0]}.")
+        notes.append(
+            f"There is no class for {len(loose):,} images outside any class's folder, such as {loose[0]}."
+        )
     if unknown:
         _check_unknown(folder, unknown, listed, problems)
-    names = _readable(folder, classes, keys, problems, notes, skip_unreadable)
+    names = _readable(folder, dict.fromkeys(listed, "") | classes, keys, problems, notes, skip_unreadable)
     problems.raise_any()
-    labels, images = np.array([classes[name] for name in names]), [folder / name for name in names]
-    held = _own_split(names, labels, notes) if own_split else None
+    labels, images = np.array([classes.get(name, "") for name in names]), [folder / name for name in names]
+    held, has_class = None, labels != ""
+    classed = [name for name in names if name in classes]
+    if own_split and classed and (own := _own_split(classed, labels[has_class], known, notes)) is not None:
+        (held := has_class.copy())[has_class] = own
     rows, none = range(1, len(names) + 1), pd.DataFrame(index=range(len(names)))
     return Labelled(Roles("class", "image"), rows, labels, none, images, None, notes, held, image_names=names)

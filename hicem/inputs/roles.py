@@ -301,7 +301,9 @@ def assign_roles(
     free = {name: cells for name, cells in free.items() if name != split and not split_evidence(name, cells)}
     if detect_input := not (request.image or request.features or request.text):
         image = _images_at_hand(table, free, image_folder)
-    if not request.concepts:
+    if not (has_classes := any(table.columns[target])) and request.concepts:
+        table.problems.add("concepts need classes to bear on", "Give --target, or leave out --concept.")
+    if has_classes and not request.concepts:
         concepts, labels = _concept_columns(
             table, free, target, codes or Codes(), has_images=bool(image or text)
         )
@@ -310,7 +312,9 @@ def assign_roles(
             table.notes.append("No column holds a concept, so the classes are split; --concept names one.")
     if detect_input and not image:
         rest = {name: cells for name, cells in free.items() if name not in concepts}
-        image, features = _numbers_or_ids(table, _without_labels(table, rest, target), image_folder)
+        image, features = _numbers_or_ids(
+            table, _without_labels(table, rest, target) if has_classes else rest, image_folder
+        )
     roles = Roles(target, image, concepts, features, (), group, split, text)
     if request.group is None:
         roles = _with_a_group(table, roles, request, free)

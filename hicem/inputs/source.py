@@ -7,15 +7,17 @@ __all__ = ['Layout', 'Source', 'describe_source', 'source_images', 'training_ima
 
 # %% ../../nbs/api/inputs/source.ipynb #00a4d557
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .codes import code_key
 from .examples import Examples, Located, content_ids, locate, picture_ids
 from .labelled import Labelled
 from .problems import Problems
+from .splits import group_names
 from ..support.image_levels import Levels
 from ..support.storage import Array
 
@@ -33,6 +35,9 @@ class Layout:
     categories: Sequence[Sequence[int]] = ()  # top-level columns that exclude each other
     n_concepts: int = 0  # among which those are counted
     not_concepts: Sequence[str] = ()  # the columns that had another role, or none
+    group: str | None = None
+    split: str | None = None
+    held_back: Sequence[str] = ()  # the keys of that column's values
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,10 @@ def describe_source(table: Path, read: Labelled, held: Array, encoder: dict[str,
     def ordered(items: Sequence[Any] | None) -> list[Any]:
         return [items[position] for position in order] if items else []
 
+    groups, parts = (
+        group_names(read.others.get(roles.group or "", ())),
+        read.others.get(roles.split or "", ()),
+    )
     numbers = np.empty(0) if read.features is None else read.features
     examples = Examples(
         ordered(picture_ids(read.images) if read.images else content_ids(read.texts or numbers)),
@@ -69,9 +78,12 @@ def describe_source(table: Path, read: Labelled, held: Array, encoder: dict[str,
         ordered(read.rows)[: (~held).sum()],
         [*map(str, ordered(read.images))],
         ordered(read.texts),
+        groups=ordered([name and own for name, own in zip(groups, content_ids(groups), strict=True)]),
     )
     columns = roles.target, roles.image, roles.text, [*roles.features], read.codes._asdict(), read.categories
     layout = Layout(table.name or table.resolve().name, *columns, read.concepts.shape[1], [*read.others])
+    tested = sorted({code_key(part) for part, is_held in zip(parts, held, strict=False) if is_held})
+    layout = replace(layout, group=roles.group, split=roles.split, held_back=tested)
     return Source(examples, layout, *((None, encoder) if read.texts else (encoder, None)))
 
 # %% ../../nbs/api/inputs/source.ipynb #0d240da5

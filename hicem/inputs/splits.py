@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['words_of', 'part_named', 'split_evidence', 'may_be_a_split', 'split_column', 'read_split', 'split_by_folders',
-           'sounds_like_a_group', 'read_group_column']
+           'sounds_like_a_group', 'group_names', 'read_group_column']
 
 # %% ../../nbs/api/inputs/splits.ipynb #b91883cf
 import re
@@ -158,12 +158,17 @@ def sounds_like_a_group(column: str) -> bool:
     return bool(_GROUP.fullmatch(words_of(column)))
 
 
+def group_names(cells: Sequence[str]) -> list[str]:
+    "One spelling for each group; empty for unknown."
+    return [fold(cell) if parse_flag(cell) in (0, 1, None) else "" for cell in cells]
+
+
 def read_group_column(table: Table, column: str) -> Array:
     "Each row's group as a number. A row with an empty or unknown cell is a group of its own."
-    cells = [cell if parse_flag(cell) in (0, 1, None) else "" for cell in table.columns[column]]
+    cells = group_names(table.columns[column])
     if alone := [row for row, cell in zip(table.rows, cells, strict=True) if not cell]:
         table.notes.append(
             f"{column!r} is unknown in {describe_rows(alone)}; each such row is a group of its own."
         )
-    names = [fold(cell) or position for position, cell in enumerate(cells)]
+    names = [cell or position for position, cell in enumerate(cells)]
     return np.asarray(pd.factorize(np.array(names, object))[0])

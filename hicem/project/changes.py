@@ -19,7 +19,7 @@ from ..estimator.fine import label_scores, leaf_columns, network_scores
 from ..estimator.holding_out import hold_out, less_answers
 from ..estimator.state import State
 from ..hierarchy import title
-from .holdings import Holdings
+from .holdings import Holdings, example_classes
 from ..support.storage import Array
 
 # %% ../../nbs/api/project/changes.ipynb #0bead871
@@ -37,7 +37,7 @@ def moves(
 def _measured(model: Estimator, holdings: Holdings, rows: Array) -> tuple[dict[str, float], dict[str, Array]]:
     state, size = model.state_, len(holdings.features)
     classes, concepts = network_scores(state, holdings.all_features)
-    right = model.classes_[classes.argmax(1)] == np.array(holdings.examples.classes)
+    right = model.classes_[classes.argmax(1)] == np.array(example_classes(model, holdings.examples))
     predicted, own = leaf_columns(state, concepts), leaf_columns(state, label_scores(state))
     scores = {
         "accuracy": right[:size][rows].mean(),
@@ -59,9 +59,9 @@ def _corrected_accuracy(state: State, features: Array, rows: Array) -> float:
 def changes(before: Estimator | None, after: Estimator, holdings: Holdings) -> dict[str, Any]:
     "As JSON: both models' scores, and the examples whose predicted fine label has moved."
     state = after.state_
-    aside = hold_out(state.targets, after.validation_fraction, state.seed, state.groups)
+    aside = hold_out(state.given_classes(), after.validation_fraction, state.seed, state.groups)
     aside = less_answers(aside, state.answer_levels().any(1))
-    rows = aside if aside.any() else ~aside
+    rows = aside if aside.any() else ~state.predicted()
     scores, new = _measured(after, holdings, rows)
     earlier, old = _measured(before, holdings, rows) if before else ({}, {})
     paths = before.hierarchy_.paths if before else ()

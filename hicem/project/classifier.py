@@ -11,7 +11,9 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 from ..backbones.base import Backbone
 from ..backbones.registry import restore_backbone, same_backbone
@@ -21,7 +23,7 @@ from ..inputs.source import Source
 from .attaching import meant_backbone, with_backbone
 from .history import take_apart
 from .holdings import Holdings
-from .project import FROM_PYTHON, Project, Snapshot
+from .project import FROM_PYTHON, Change, Project, Snapshot
 from .replacing import create, found_in, is_edited
 from .saving import Saved, read_model
 from ..support.progress import say
@@ -63,9 +65,28 @@ def _continues(folder: Path, found: Snapshot | None, own: str, base: str | None)
         "save to another folder, or give discard_edits=True."
     )
 
+# %% ../../nbs/api/project/classifier.ipynb #75e29311
+def _take_rows(project: Project, change: Change, model: Estimator) -> None:
+    "Make `model` the next step, in a new edition if `refit` has changed its rows or classes."
+    source, before = change.saved.source, project.now.model
+    if not np.array_equal(model.state_.keys, before.state_.keys):
+        if source.examples and source.layout.table:
+            raise ValueError(
+                f"This model was refitted on other rows, and {project.folder} would lose track of its examples. "
+                "Use `hicem update`, save to another folder, or give discard_edits=True."
+            )
+        change.begin_edition(FROM_PYTHON, model, replace(source, examples=None, scores=None), None)
+    elif not np.array_equal(model.classes_, before.classes_):
+        features = project.holdings.all_features if project.holdings.has_features else None
+        change.begin_edition(FROM_PYTHON, model, source, features)
+    else:
+        change.saved = replace(change.saved, model=model)
+        change.history.edit(FROM_PYTHON, model.state_)
+
 
 def _go_on(folder: Path, saved: Saved, own: str, base: str | None, backbone: Any) -> list[str]:
-    with (project := Project(folder)).transaction() as change:
+    (project := Project(folder)).modernise()
+    with project.transaction() as change:
         _continues(folder, project.now, own, base)
         source = change.saved.source if backbone is None else with_backbone(change.saved.source, backbone)
         change.saved = replace(change.saved, source=source, notes=saved.notes)
@@ -74,8 +95,7 @@ def _go_on(folder: Path, saved: Saved, own: str, base: str | None, backbone: Any
                 f"{folder} keeps its later edits, which this model lacks. hicem.load gives them."
             )
         elif present != own or saved.model.state_.network:
-            change.saved = replace(change.saved, model=saved.model)
-            change.history.edit(FROM_PYTHON, saved.model.state_)
+            _take_rows(project, change, saved.model)
     return project.notes
 
 # %% ../../nbs/api/project/classifier.ipynb #82a3a087
@@ -118,6 +138,17 @@ class HiCEMClassifier(Estimator):
         self.source_ = (
             self.source_ if backbone is None else {**(self.source_ or {}), "backbone": source.backbone}
         )
+
+    def refit(self, X: Any, y: Any = None, *, concepts: Any = None, groups: Any = None) -> Self:
+        keys = self.state_.keys
+        super().refit(X, y, concepts=concepts, groups=groups)
+        if self.origin_.examples and not np.array_equal(
+            keys, self._state.keys
+        ):  # it no longer describes them
+            notes, self.features_file_ = _own_notes(self.source_, self.origin_), None
+            self.origin_ = replace(self.origin_, examples=None, scores=None)
+            self.source_ = {**_shown(self.origin_, is_current=False), **(notes or {})} or None
+        return self
 
     def _training_features(self) -> Array | None:
         kept = Holdings(self.origin_, stored=self.features_file_)

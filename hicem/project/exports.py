@@ -106,7 +106,7 @@ def export_model(project: Project, path: Path) -> None:
         prototype_rows(now.state),
     )
     state = with_pictures(now.state, files, source.levels) if files and all(files) else now.state
-    (model := now.model.with_state(state)).index_ = pd.RangeIndex(len(examples.rows))
+    (model := now.model.with_state(replace(state, sketches=None))).index_ = pd.RangeIndex(len(examples.rows))
     shown = (
         f"the file names of {len(rows):,} prototypes"
         if examples.files
@@ -121,7 +121,6 @@ def export_model(project: Project, path: Path) -> None:
 
 def export_project(project: Project, path: Path) -> None:
     "Write a zip file of the model with its examples, their features and its history."
-    with project.transaction():  # which brings a folder of an earlier release into today's form
-        pass
+    project.modernise()
     with changing(project.folder):
         _zipped(project.folder, path, {})

@@ -52,10 +52,9 @@ def _listed(folder: Path, pattern: re.Pattern[str]) -> list[str]:
 def own_files(folder: Path, manifest: Mapping[str, Any]) -> list[str]:
     "The files that belong to `manifest`, from `folder`. Before version 5 it did not list them."
     if files := manifest.get("files"):
-        return [
-            arrays_name(manifest),
-            *filter(None, [files["examples"], files["features"], *files["history"]]),
-        ]
+        editions = [files, *(other["files"] for other in manifest.get("editions", {}).values())]
+        names = [edition[part] for edition in editions for part in ("examples", "features")]
+        return [arrays_name(manifest), *dict.fromkeys(filter(None, names)), *files["history"]]
     return [arrays_name(manifest), *_listed(folder, _BEFORE_VERSION_5)]
 
 

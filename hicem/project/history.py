@@ -76,6 +76,7 @@ class Step(NamedTuple):
 
     summary: str  # of the edit that led to it
     recipe: Recipe
+    edition: int = 0  # which examples its rows are
 
 # %% ../../nbs/api/project/history.ipynb #ecbe9d90
 class History:
@@ -102,17 +103,25 @@ class History:
         self._pieces |= pieces
         if entry["action"] == "edit":
             self.steps = self.steps[: entry["position"]]
-        for position, summary, stored in entry["steps"]:
-            self.steps[position : position + 1] = [Step(summary, recipe := Recipe(*stored))]
+        for position, summary, stored, *edition in entry["steps"]:
+            self.steps[position : position + 1] = [Step(summary, recipe := Recipe(*stored), *edition)]
             self.notes |= {recipe.network: entry["note"]} if entry["note"] else {}
         self.position, self.length = entry["position"], self.length + 1
         if entry["action"] != "train":
             self.revision, self.last_change = self.length, entry["summary"]
 
     def _append(
-        self, action: str, summary: str, position: int, parts: Mapping[int, _Parts], note: Any = None
+        self,
+        action: str,
+        summary: str,
+        position: int,
+        parts: Mapping[int, _Parts],
+        note: Any = None,
+        edition: int = 0,
     ) -> None:
-        steps = [(n, summary if action == "edit" else self.steps[n].summary, parts[n][0]) for n in parts]
+        steps = [
+            (n, summary if action == "edit" else self.steps[n].summary, parts[n][0], edition) for n in parts
+        ]
         new = {
             key: piece for _, own in parts.values() for key, piece in own.items() if key not in self._pieces
         }
@@ -122,10 +131,18 @@ class History:
         self.unwritten[name] = lambda path: save_arrays(path, "history", new, entry)
         self._apply(new, entry)
 
-    def edit(self, summary: str, state: State) -> None:
+    @property
+    def edition(self) -> int:
+        "That of the present step."
+        return self.steps[self.position].edition if self.steps else 0
+
+    def edit(self, summary: str, state: State, edition: int | None = None) -> None:
         "Make `state` the step after the present one, unless it is the present one."
-        if (parts := take_apart(state))[0].digest != (self.steps and self.steps[self.position].recipe.digest):
-            self._append("edit", summary, self.position + 1, {self.position + 1: parts})
+        parts, edition = take_apart(state), self.edition if edition is None else edition
+        if edition != self.edition or parts[0].digest != (
+            self.steps and self.steps[self.position].recipe.digest
+        ):
+            self._append("edit", summary, self.position + 1, {self.position + 1: parts}, None, edition)
 
     def go(self, summary: str, position: int) -> None:
         "Make another step the present one."
@@ -133,11 +150,21 @@ class History:
 
     def train(self, states: Mapping[int, State], note: Any) -> None:
         "Replace the steps at some positions by themselves with a network."
-        self._append("train", "Retrain", self.position, {n: take_apart(s) for n, s in states.items()}, note)
+        self._append(
+            "train",
+            "Retrain",
+            self.position,
+            {n: take_apart(s) for n, s in states.items()},
+            note,
+            self.edition,
+        )
 
     def last_trained(self) -> int:
-        "The position of the last step, up to the present one, that has a network; or -1."
-        return max((n for n in range(self.position + 1) if self.steps[n].recipe.network), default=-1)
+        "The position of the last step of this edition, up to the present one, that has a network; or -1."
+        steps = enumerate(self.steps[: self.position + 1])
+        return max(
+            (n for n, step in steps if step.recipe.network and step.edition == self.edition), default=-1
+        )
 
     def state(self, position: int) -> State:
         "The state at a step."

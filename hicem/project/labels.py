@@ -20,7 +20,7 @@ from ..estimator.names import guessed_paths
 from ..hierarchy import plain_paths
 from ..inputs.answers import guarded, label_digest
 from .files import writing
-from .holdings import Holdings
+from .holdings import Holdings, example_classes
 from ..support.text_files import csv_text, inert
 
 # %% ../../nbs/api/project/labels.ipynb #e112ce44
@@ -60,15 +60,18 @@ def fine_paths(model: Estimator, holdings: Holdings) -> pd.DataFrame:
 def labels_table(model: Estimator, holdings: Holdings, fine: pd.DataFrame | None = None) -> pd.DataFrame:
     "Each example's key, class and fine label; with concepts, a label for each top-level one."
     examples, fine = holdings.examples, fine_paths(model, holdings) if fine is None else fine
-    names, classes = fine.replace({np.nan: ""}), pd.Series([*map(str, examples.classes)])
+    names, labels = fine.replace({np.nan: ""}), example_classes(model, examples)
+    classes = pd.Series([*map(str, labels)])
     plain = plain_paths(model.hierarchy_)
     names = names.map(lambda path: plain.get(path, path))
     table = pd.DataFrame({examples.key_column: holdings.keys, "class": _each(classes, guarded)})
+    if (guessed := model.state_.predicted()).any():
+        table["predicted"] = np.where(np.pad(guessed, (0, len(table) - len(guessed))), "yes", "")
     if not model.state_.by_class:
         return pd.concat([table, names.apply(_each, args=[guarded])], axis=1)
     sure = np.full(len(table), np.nan)
     if holdings.has_features and model.state_.network is not None:
-        tops = pd.Index(model.classes_, dtype=object).get_indexer(examples.classes)
+        tops = pd.Index(model.classes_, dtype=object).get_indexer(labels)
         leaves = np.where(tops < 0, -1, pd.Index(model.hierarchy_.paths).get_indexer(fine["class"]))
         sure = confidences(model.state_, holdings.all_features, tops, leaves).round(2)
     sure[np.flatnonzero(model.state_.answer_levels().any(1))] = 1
@@ -95,8 +98,10 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 def in_order(table: pd.DataFrame) -> pd.DataFrame:
     "`table` sorted by its first column, of images or of row numbers."
-    keys = table.iloc[:, 0]
-    return table.iloc[(keys.astype(int) if keys.name == "row" else keys).argsort(kind="stable")]
+    if (keys := table.iloc[:, 0]).name == "row":  # the first table's rows, then those of each that was added
+        origins, _, numbers = (column for _, column in keys.astype(str).str.rpartition(":").items())
+        return table.iloc[np.lexsort([numbers.astype(int), origins.to_numpy(str)])]
+    return table.iloc[keys.argsort(kind="stable")]
 
 
 def labels_file(model: Estimator, holdings: Holdings) -> bytes | None:

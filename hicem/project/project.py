@@ -18,12 +18,13 @@ from ..estimator.classifier import Estimator
 from ..estimator.fine import label_scores, leaf_columns
 from ..estimator.rules import RowError
 from ..estimator.state import State
+from ..inputs.source import Source
 from .files import changing, read_manifest
 from .history import History
 from .holdings import Holdings, Places
 from .labels import labels_file
 from .refitting import hand_out_network, refitted
-from .saving import Saved, read_model, write_model
+from .saving import Saved, edition_record, in_edition, read_model, write_model
 from .upgrading import with_ids
 from ..support.storage import Array
 
@@ -47,6 +48,11 @@ class Snapshot:
     def state(self) -> State:
         "That model's."
         return self.saved.model.state_
+
+    @property
+    def edition(self) -> int:
+        "It changes whenever the examples do."
+        return self.history.edition
 
     @property
     def behind(self) -> int:
@@ -78,6 +84,12 @@ class Change:
     history: History
     features: Array | None = None  # new ones, of every example
 
+    def begin_edition(self, summary: str, model: Estimator, source: Source, features: Array | None) -> None:
+        "Make `model`, which has other examples, the next step."
+        self.saved = replace(self.saved, model=model, source=source, examples_file=None, features_file=None)
+        self.features = features
+        self.history.edit(summary, model.state_, self.history.length)
+
 
 class Opened:
     "A model's folder, with its transaction."
@@ -97,6 +109,8 @@ class Opened:
                     raise ValueError(
                         f"{self.folder} now holds another model, or other examples. Open it again."
                     )
+                if now.edition != self.now.edition:
+                    self.holdings = holdings_of(self.folder, now.saved, self._places)
                 self._manifest, self.now = manifest, now
         return self.now
 
@@ -123,15 +137,18 @@ class Opened:
                     self._publish(change)
 
     def _publish(self, change: Change) -> None:
-        history, holdings = change.history, self.holdings
-        model, is_logged = change.saved.model.with_state(history.state(history.position)), history.length > 1
-        if change.saved.source is not self.now.saved.source:
-            holdings = Holdings(
-                change.saved.source,
-                self._places,
-                holdings.stored if change.features is None else change.features,
+        history, holdings, is_logged = change.history, self.holdings, change.history.length > 1
+        saved = _at_present(self.folder, change, self.now)
+        if saved.source is not self.now.saved.source:
+            kept = (
+                holdings
+                if history.edition == self.now.edition
+                else holdings_of(self.folder, saved, self._places)
             )
-        saved = replace(change.saved, model=model, history=history.files if is_logged else ())
+            holdings = Holdings(
+                saved.source, self._places, kept.stored if change.features is None else change.features
+            )
+        model, saved = saved.model, replace(saved, history=history.files if is_logged else ())
         entries = history.unwritten if is_logged else {}
         saved, notes = write_model(self.folder, saved, labels_file(model, holdings), entries, change.features)
         entries.clear()
@@ -139,12 +156,30 @@ class Opened:
         with suppress(OSError):  # the change has happened, and a refresh can read it again
             self._manifest = read_manifest(self.folder)
 
+    def modernise(self) -> None:
+        "Bring a folder of an earlier release into today's form."
+        with self.transaction():
+            pass
+
     def close(self) -> None:
         "Wait for any change to end, and refuse later ones."
         with self._lock:
             self._is_open = False
 
 # %% ../../nbs/api/project/project.ipynb #6cd8fd02
+def _at_present(folder: Path, change: Change, before: Snapshot) -> Saved:
+    "What `change` has saved, at its history's present step. Other editions are kept while a step has them."
+    history, editions = (
+        change.history,
+        {**before.saved.editions, str(before.edition): edition_record(before.saved)},
+    )
+    saved = replace(change.saved, model=change.saved.model.with_state(history.state(history.position)))
+    if history.edition != before.edition and (record := editions.get(str(history.edition))):
+        saved = in_edition(folder, saved, record)
+    others = {str(step.edition) for step in history.steps if step.edition != history.edition}
+    return replace(saved, editions={number: editions[number] for number in sorted(others)})
+
+
 def holdings_of(folder: Path, saved: Saved, places: Places) -> Holdings:
     "What `folder` has of the examples of the model that is `saved` there."
     return Holdings(
@@ -156,7 +191,7 @@ def read_snapshot(folder: Path, places: Places) -> Snapshot:
     "The project in `folder`, as of its last change."
     saved = read_model(folder)
     if not any((folder / name).exists() for name in saved.history):
-        saved = replace(saved, history=())  # its owner has deleted it
+        saved = replace(saved, history=(), editions={})  # its owner has deleted it
     history = History(folder, saved.history)
     history.edit(FROM_PYTHON if history.steps else "As first fitted", saved.model.state_)
     if (examples := saved.source.examples) and not saved.examples_file:  # from before examples had ids
@@ -173,7 +208,8 @@ def _follows(new: Snapshot, old: Snapshot) -> bool:
 
     def traits(now: Snapshot) -> list[object]:
         examples, start = now.saved.source.examples, now.history.steps[0].recipe.parts
-        return [start["keys"], start["labels"], examples and examples.keys, *now.saved.history]
+        keys = examples and examples.keys if new.edition == old.edition else None
+        return [start["keys"], start["labels"], keys, *now.saved.history]
 
     return traits(new)[: len(earlier := traits(old))] == earlier
 
@@ -212,7 +248,9 @@ class Project(Opened):
     def restore(self, revision: int | None = None) -> None:
         "Go back to the model as first fitted. This too can be undone."
         with self.transaction(revision) as change:
-            change.history.edit("Go back to the first fit", change.history.state(0))
+            change.history.edit(
+                "Go back to the first fit", change.history.state(0), change.history.steps[0].edition
+            )
 
     def retrain(self) -> None:
         "Refit the model here and now, if it is behind its edits."

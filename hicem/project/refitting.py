@@ -25,7 +25,7 @@ def refitted(model: Estimator, holdings: Holdings) -> Estimator:
     features, fresh = as_fitted(model, holdings.features), copy(model)
     say("Training the model again.")
     fresh.set_params(device="auto")
-    return fresh.refit(features, model.classes_[model.state_.targets])
+    return fresh.refit(features)
 
 # %% ../../nbs/api/project/refitting.ipynb #6bc41276
 def hand_out_network(
@@ -33,13 +33,14 @@ def hand_out_network(
 ) -> None:
     "Give the network of `model` to each step that awaits it, with a report of the change since `before`."
     fresh, states = model.state_, {}
-    if fresh.pictures:
+    if fresh.pictures and len(fresh.targets) == len(holdings.examples.rows):
         files = locate(holdings.examples, holdings.places.image_folder).files[: len(fresh.targets)]
         fresh = with_pictures(fresh, files, holdings.source.levels) if files and all(files) else fresh
     assert fresh.network is not None
-    labels, weights = take_apart(fresh)[0].parts["labels"], fresh.network.state_dict()
-    for position, (_, recipe) in enumerate(history.steps):
-        if recipe.network or recipe.parts["labels"] != labels:
+    learnt, weights = take_apart(fresh)[0].parts, fresh.network.state_dict()
+    for position, (_, recipe, edition) in enumerate(history.steps):
+        is_alike = all(recipe.parts[name] == learnt[name] for name in ("labels", "targets", "keys"))
+        if recipe.network or edition != history.edition or not is_alike:
             continue
         if (
             hierarchy := (state := history.state(position)).tree.hierarchy

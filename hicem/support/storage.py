@@ -116,14 +116,14 @@ FORMAT_VERSIONS = {
     "stage": 1,
     "record": 2,
     "run": 1,
-    "model": 6,
+    "model": 7,
     "benchmark": 1,
     "study": 1,
     "scene": 2,
     "kitchens": 2,
     "kitchen-features": 2,
     "playground": 2,
-    "history": 1,
+    "history": 2,
 }
 
 

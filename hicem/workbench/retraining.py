@@ -35,7 +35,7 @@ def _work() -> None:
         os.nice(5)  # the page comes first
     model, features = read_model(scratch).model, load_arrays(scratch / "features", "features")[0]["features"]
     with watching(lambda _, epoch, epochs: print(json.dumps([epoch, epochs]), flush=True)):
-        model.refit(as_fitted(model, features), model.classes_[model.state_.targets])
+        model.refit(as_fitted(model, features))
     create(scratch, Saved(model))
 
 
