@@ -199,7 +199,7 @@ def suspects(folder: Path, out: Path | None, overwrite: bool) -> None:
 @click.option("--sheet", metavar="NAME", help="The sheet of a workbook.")
 @click.option("--encoding", metavar="NAME", help="The table's code page, such as cp1251 or cp932.")
 def audit(**given: Any) -> None:
-    "List random examples of the model in DIR. Given that table's ANSWERS, say how many fine labels are right."
+    "List random examples of the model in DIR. Given that table's ANSWERS, say how many labels are right."
     from hicem.cli.judging import run_audit
 
     run_audit(**given)

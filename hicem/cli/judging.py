@@ -104,7 +104,7 @@ def run_audit(folder: Path, answers: Path | None, count: int, out: Path | None, 
         hand_over(
             table,
             out,
-            "From the top, answer yes where `found` is right and no where it is not. Then give it to `hicem audit`.",
+            "From the top, say with yes or no whether `found` is right. Then give it to `hicem audit`.",
         )
         return
     said = answers_in(answers, model, holdings, TableOptions(given["encoding"], given["sheet"]))

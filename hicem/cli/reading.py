@@ -9,8 +9,6 @@ __all__ = ['read_examples', 'reading_lines']
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ..inputs.codes import Codes
 from ..inputs.folders import read_class_folders
 from ..inputs.labelled import Labelled, read_labelled

@@ -221,6 +221,14 @@ def _read(state: State, old: Array, rows: Rows, keys: Array, sketches: Array | N
         rows.given,
     )
 
+# %% ../../nbs/api/estimator/updating.ipynb #83823a59
+def _counts(before: State, after: State, was: Array, heirs: Array) -> tuple[int, int, int, int]:
+    "The first four fields of `Changes`."
+    had_answer, has_answer = (own.answer_levels().any(1) | own.told_classes() for own in (before, after))
+    known, relabelled = was >= 0, np.append(heirs, -1)[before.given_classes()[was]] != after.given_classes()
+    lost = had_answer.sum() - has_answer[known].sum()
+    return int((~known).sum()), len(had_answer) - int(known.sum()), int(relabelled[known].sum()), int(lost)
+
 # %% ../../nbs/api/estimator/updating.ipynb #01b69d55
 def updated(
     settings: Mapping[str, Any], before: State, old: Array, rows: Rows
@@ -232,13 +240,11 @@ def updated(
         raise ValueError(
             f"These rows have {len(classes)} of the two classes that a model needs. Give y for more."
         )
-    if np.array_equal(was, np.arange(len(before.keys))) and np.array_equal(classes, old):
-        if np.array_equal(given, before.given_classes()) and rows.concepts is None and rows.groups is None:
-            return (
-                replace(before, sketches=sketches if before.sketches is None else before.sketches),
-                old,
-                Changes(),
-            )
+    as_it_was = zip(
+        (was, classes, given), (range(len(before.keys)), old, before.given_classes()), strict=True
+    )
+    if all(np.array_equal(*pair) for pair in as_it_was) and rows.concepts is None and rows.groups is None:
+        return before, old, Changes()
     heirs = _heirs(old, classes, _taken(before.given_classes(), was, -1), given)
     targets, stays = _targets(before, like, heirs, given, points.numpy())
     state = _with_classes(before, classes, heirs) if before.by_class else before
@@ -266,14 +272,6 @@ def updated(
         accuracies=np.full(3, np.nan),
         pictures={places[row]: picture for row, picture in before.pictures.items() if row in places},
     )
-    had_answer, has_answer = (own.answer_levels().any(1) | own.told_classes() for own in (before, state))
-    changes = Changes(
-        added=int((was < 0).sum()),
-        removed=len(before.keys) - int((was >= 0).sum()),
-        relabelled=int((np.append(heirs, -1)[before.given_classes()[was]] != given)[was >= 0].sum()),
-        lost_answers=int(had_answer.sum() - has_answer[was >= 0].sum()),
-        new_classes=np.delete(classes, heirs[heirs >= 0]).tolist(),
-        offered=offered,
-        gone=[*map(str, old[heirs < 0]), *(path for path in paths if path not in state.tree.hierarchy.paths)],
-    )
-    return state, classes, changes
+    gone = [*map(str, old[heirs < 0]), *(path for path in paths if path not in state.tree.hierarchy.paths)]
+    new_classes = np.delete(classes, heirs[heirs >= 0]).tolist()
+    return state, classes, Changes(*_counts(before, state, was, heirs), new_classes, offered, gone)

@@ -164,10 +164,10 @@ def _with_class(row: _Row, text: str, classes: Mapping[str, str]) -> str:
     if (own := classes.get(fold(_unguarded(row.kind or "")))) is None:
         remedy = "Choose one of the model's. A new class comes with `hicem update`."
         raise ValueError(f"there is no class {row.kind!r}", remedy)
-    named = [name for key, name in classes.items() if f"{fold(text)}/".startswith(f"{key}/")]
-    if named and own not in named:
+    starts = [name for key, name in classes.items() if f"{fold(text)}/".startswith(f"{key}/")]
+    if starts and own not in starts:
         raise ValueError(f"its class is {own!r}, but its fine label is {text!r}", "Make the two agree.")
-    return text if named and fold(text) != fold(own) else f"{own}/{'?' if named or not text else text}"
+    return text if starts and fold(text) != fold(own) else f"{own}/{'?' if starts or not text else text}"
 
 # %% ../../nbs/api/inputs/answers.ipynb #912893a7
 def _heir(label: str, members: Sequence[str], sizes: Mapping[str, int]) -> str:

@@ -9,7 +9,7 @@ __all__ = ['content_ids', 'picture_ids', 'Examples', 'Located', 'locate']
 import json
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple

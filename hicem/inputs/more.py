@@ -9,7 +9,7 @@ __all__ = ['Reading', 'read_more']
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -71,7 +71,7 @@ def _held_back(table: Table, layout: Layout, images: Sequence[str] | None) -> Ar
 def _from_table(
     path: Path, layout: Layout, classes: Sequence[str], concepts: Sequence[str], how: Reading
 ) -> Labelled:
-    images = {"column": how.image_column, "image_folder": how.image_folder}
+    images: dict[str, Any] = {"column": how.image_column, "image_folder": how.image_folder}
     read = read_unlabelled(path, layout, how.table, skip_unreadable=how.skip_unreadable, **images)
     if (table := read.table) is None:
         raise ValueError(f"{path} is one picture. Give a folder, or a table.")
@@ -88,7 +88,7 @@ def _from_table(
     table.problems.raise_any()
     names = read.images and image_names(read.images, (how.image_folder or path.parent).resolve())
     roles, inputs = Roles(name, group=table.find(layout.group or "")), (read.images, read.features)
-    rest = {"others": table.columns, "texts": read.texts, "image_names": names}
+    rest: dict[str, Any] = {"others": table.columns, "texts": read.texts, "image_names": names}
     return Labelled(roles, table.rows, labels, flags, *inputs, table.notes, held, **rest)
 
 # %% ../../nbs/api/inputs/more.ipynb #d8a106a1

@@ -72,7 +72,7 @@ def _take_rows(project: Project, change: Change, model: Estimator) -> None:
     if not np.array_equal(model.state_.keys, before.state_.keys):
         if source.examples and source.layout.table:
             raise ValueError(
-                f"This model was refitted on other rows, and {project.folder} would lose track of its examples. "
+                f"This model was refitted on other rows, which {project.folder} could not name. "
                 "Use `hicem update`, save to another folder, or give discard_edits=True."
             )
         change.begin_edition(FROM_PYTHON, model, replace(source, examples=None, scores=None), None)

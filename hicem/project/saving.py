@@ -70,6 +70,19 @@ def _absolute(folder: Path, paths: Sequence[str], seed: int) -> list[str]:
             start = Path(os.fsdecode(_note_of_origin(paths, seed).read_bytes()))
     return [path if PureWindowsPath(path).drive else os.path.normpath(start / path) for path in paths]
 
+# %% ../../nbs/api/project/saving.ipynb #900b44a0
+def _read_index(text: str) -> pd.Index:
+    levels = pd.read_json(StringIO(text), orient="table")
+    return levels.set_index([*levels]).index.set_names([None] * levels.shape[1])
+
+
+def _index_text(index: pd.Index) -> str:
+    levels = index.to_frame(index=False).set_axis(map(str, range(index.nlevels)), axis=1)
+    with suppress(OverflowError, ValueError, TypeError, NotImplementedError):
+        if _read_index(text := levels.to_json(orient="table", index=False, date_unit="ns")).equals(index):
+            return str(text)
+    return str(levels.map(str).to_json(orient="table", index=False))
+
 # %% ../../nbs/api/project/saving.ipynb #dabfe638
 def edition_record(saved: Saved) -> dict[str, Any]:
     "As JSON, all that depends on which examples the model has, besides its state."

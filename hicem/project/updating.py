@@ -108,7 +108,7 @@ def _features(table: pd.DataFrame, holdings: Holdings, read: Labelled) -> Array:
             holdings.encoder.transform([(read.texts or read.images or [])[at] for at in fresh["at"]])
         )
     places = {own: place for place, own in enumerate(ids)}
-    return np.vstack(parts)[table["ids"].map(places)]
+    return np.asarray(np.vstack(parts)[table["ids"].map(places)])
 
 # %% ../../nbs/api/project/updating.ipynb #d89db5ff
 def _refitted(
@@ -121,9 +121,10 @@ def _refitted(
     )
     say("Training the model again.")
     with warnings.catch_warnings(action="ignore", category=LossWarning):  # the changes say the same
-        fresh = copy(model).set_params(device="auto")
+        (fresh := copy(model)).device = "auto"
         fresh.refit(as_fitted(model, features), y, concepts=concepts, groups=groups)
-    return fresh.set_params(device=model.device)
+    fresh.device = model.device
+    return fresh
 
 
 def _provided(model: Estimator, rows: pd.DataFrame, read: Labelled) -> tuple[pd.DataFrame | None, bool]:
