@@ -19,6 +19,7 @@ from torch import Tensor
 
 from .discovery import split_concepts
 from .holding_out import KEPT, hold_out, less_answers
+from .placing import with_guesses
 from .repeats import find_repeats, joined_groups
 from .scaling import fit_scaling
 from .settings import check_settings, counts_by_column
@@ -211,9 +212,14 @@ def grow_tree(
 
 # %% ../../nbs/api/estimator/fitting.ipynb #3b89b5aa
 def _trainer(
-    settings: Mapping[str, Any], features: torch.Tensor, targets: Array, seed: int, groups: Array | None
+    settings: Mapping[str, Any],
+    features: torch.Tensor,
+    targets: Array,
+    seed: int,
+    groups: Array | None,
+    given: Array,
 ) -> Trainer:
-    held_out = torch.from_numpy(hold_out(targets, settings["validation_fraction"], seed, groups))
+    held_out = torch.from_numpy(hold_out(given, settings["validation_fraction"], seed, groups))
     epochs, rate = settings["max_epochs"], settings["learning_rate"]
     training = training_settings(len(targets), epochs, rate, settings["concept_loss_weight"])
     width, device = settings["embedding_size"], settings["device"]
@@ -242,7 +248,7 @@ def _kinds(tree: LabelledTree, groups: Array) -> Array:
 def fit_state(
     settings: Mapping[str, Any],  # the estimator's, checked
     features: Array,  # (examples, features), not yet scaled
-    targets: Array,  # (examples,) class indices
+    targets: Array,  # (examples,) class indices, or -1
     hierarchy: Hierarchy,  # of the provided concepts
     labels: Array,  # (examples, provided concepts)
     groups: Array | None = None,  # (examples,) integers
@@ -253,7 +259,11 @@ def fit_state(
     seed = int(check_random_state(settings["random_state"]).randint(2**31 - 1))
     repeats, measured = find_repeats(features, targets), without_markers(features)
     groups, are_guessed = joined_groups(repeats, groups), groups is None
-    trainer = _trainer(settings, scaling(features).float(), targets, seed, groups)
+    given, points = targets, scaling(features).float()
+    if (given < 0).any():
+        held_out = hold_out(given, settings["validation_fraction"], seed, groups)
+        targets, labels = with_guesses(points.numpy(), given, held_out, labels)
+    trainer = _trainer(settings, points, targets, seed, groups, given)
     cem = trainer.fit(CEM, hierarchy, labels)
     depth = settings["depth"] if settings["hierarchy"] is None else 0
     splitting = {name: settings[name] for name in ("sides", "method", "max_children")}
@@ -261,11 +271,15 @@ def fit_state(
     tree = grow_tree(trainer, cem, scaling(measured).float().numpy(), labels, depth, **splitting)
     if are_guessed and groups is not None and (kinds := _kinds(tree, groups))[trainer.held_out.numpy()].any():
         groups = np.where(kinds, KEPT, groups)
-        trainer = _trainer(settings, trainer.features, targets, seed, groups)
+        trainer = _trainer(settings, trainer.features, targets, seed, groups, given)
         cem = trainer.fit(CEM, hierarchy, labels)
     accuracies = np.array([trainer.commonest_share(), trainer.accuracy(cem), np.nan])
     state = State(scaling, tree, None, targets, row_keys(trainer.features), seed, accuracies, groups)
-    return _with_network(replace(state, exclusive=exclusive or {}), trainer, settings["network"])
+    return _with_network(
+        replace(state, exclusive=exclusive or {}, given=None if given is targets else given),
+        trainer,
+        settings["network"],
+    )
 
 # %% ../../nbs/api/estimator/fitting.ipynb #95a01bcb
 @sharing_the_machine()
@@ -276,6 +290,6 @@ def refit_state(settings: Mapping[str, Any], state: State, features: Array, targ
         raise ValueError(f"refit needs the {len(state.targets)} rows that fit was given, not {len(targets)}.")
     scaled = state.scaling(features).float()
     state.check_training_rows(scaled, targets == state.targets)
-    trainer = _trainer(settings, scaled, state.targets, state.seed, state.groups)
+    trainer = _trainer(settings, scaled, state.targets, state.seed, state.groups, state.given_classes())
     held_out = less_answers(trainer.held_out.numpy(), state.answer_levels().any(1))
     return _with_network(state, replace(trainer, held_out=torch.from_numpy(held_out)), settings["network"])

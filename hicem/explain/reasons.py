@@ -81,6 +81,8 @@ def opening_sentence(
     kind: str | None = None,  # of the predicted class, if that is a concept
 ) -> str:
     "The prediction, its rival, and the strongest reason or the kind."
+    if len(classes) == 1:
+        return f"The model was given no classes. It says {kind or 'nothing of this example'}."
     won = label == classes.index[0]
     places = 0, 1 if won else classes.index.tolist().index(label)
     winner, rival = (f"{classes.index[place]} ({classes.iloc[place]:.0%})" for place in places)
