@@ -23,7 +23,9 @@ def read_examples(given: dict[str, Any]) -> Labelled:
         return read_class_folders(given["labels"], own_split=given["hold_back"] is None, **reading)
     at_random = given["hold_back"] is not None
     columns = (given[name] for name in ("target", "image_column", "concept", "feature", "ignore", "group"))
-    roles = Roles(*columns)._replace(split="" if at_random else given["split"], text=given["text"])
+    roles = Roles(*columns)._replace(
+        split="" if at_random else given["split"], text=given["text"], target=given["target"] or ""
+    )
     if given["no_group"]:
         roles = roles._replace(group="")
     options = TableOptions(given["encoding"], given["sheet"], given["decimal"])
