@@ -1,7 +1,6 @@
 "`hicem update` and `audit`, examples without a class, and files of answers that change one."
 
 import io
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +55,7 @@ def test_a_folder_is_taken_as_it_is_now_and_only_new_pictures_are_encoded(photos
     encoded, transform = [], ImageEncoder.transform
     monkeypatch.setattr(ImageEncoder, "transform", lambda self, X: encoded.extend(X) or transform(self, X))
     said = hicem("update", "model", "photos").stdout
-    assert len(encoded) == 18 and "17 added, 1 removed, 1 relabelled" in said and "dull" in said, said[-200:]
+    assert len(encoded) == 18 and "17 added, 1 removed, 1 relabelled" in said and "dull" in said
     now = labels()
     assert {*now.index} == {path.relative_to("photos").as_posix() for path in Path("photos").rglob("*.png")}
     assert now.fine[photos.index.intersection(now.index)].equals(photos.fine[photos.index.isin(now.index)])

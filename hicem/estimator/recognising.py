@@ -35,7 +35,12 @@ def _nearest(state: State, keys: Array, sketches: Array | None) -> tuple[Array, 
     rest, size = np.flatnonzero(np.isinf(far)), len(state.keys)
     far[np.isfinite(far)] = 0
     if state.sketches is not None and sketches is not None:
-        far[rest], near[rest] = KDTree(state.sketches).query(sketches[rest], distance_upper_bound=_RADIUS)
+        distinct = np.unique(state.keys.round(12), return_index=True)[1]
+        gaps, found = KDTree(state.sketches[distinct]).query(
+            sketches[rest], 2, distance_upper_bound=3 * _RADIUS
+        )
+        is_plain = 3 * gaps[:, 0] < gaps[:, 1].clip(max=3 * _RADIUS)  # no other row is nearly as close
+        far[rest[is_plain]], near[rest[is_plain]] = 1e-9 + gaps[is_plain, 0], distinct[found[is_plain, 0]]
     elif len(keys) >= size and np.abs(keys[:size] - state.keys).max() < 0.05 * state.scaling.gain:
         far[rest[rest < size]], near[rest[rest < size]] = 1, rest[rest < size]  # in their order, and rounded
     return np.where(np.isinf(far), -1, near), far
@@ -61,9 +66,10 @@ def earlier_rows(
 ) -> tuple[Array, Array]:
     "For each row, the training row that it is, and the one whose labels it takes; -1 for none."
     (near, far), copies = _nearest(state, keys, sketches), pd.factorize(state.keys.round(12))[0]
-    rows = pd.DataFrame({"copies": np.where(near < 0, -1, copies[near]), "given": given})
-    earlier = pd.DataFrame({"copies": copies, "given": state.given_classes()})
+    rows = pd.DataFrame({"copies": np.where(near < 0, -1, copies[near]), "given": given, "exact": far == 0})
+    earlier = pd.DataFrame({"copies": copies, "given": state.given_classes(), "exact": True})
     nearest_first = rows.iloc[np.argsort(far, kind="stable")]
-    was = pair_off(nearest_first, earlier, ["copies", "given"], ["copies"]).sort_index().to_numpy()
+    passes = (["copies", *exact, *same] for exact in (["exact"], []) for same in (["given"], []))
+    was = pair_off(nearest_first, earlier, *passes).sort_index().to_numpy()
     is_twin = (far == 0) & ((given == -1) | (given == state.given_classes()[near]))
     return was, np.where((was < 0) & is_twin, near, was)
