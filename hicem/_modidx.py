@@ -749,6 +749,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                           'hicem/estimator/discovery.py'),
                                            'hicem.estimator.discovery.cut_into': ( 'api/estimator/discovery.html#cut_into',
                                                                                    'hicem/estimator/discovery.py'),
+                                           'hicem.estimator.discovery.needs_cem': ( 'api/estimator/discovery.html#needs_cem',
+                                                                                    'hicem/estimator/discovery.py'),
                                            'hicem.estimator.discovery.space_for': ( 'api/estimator/discovery.html#space_for',
                                                                                     'hicem/estimator/discovery.py'),
                                            'hicem.estimator.discovery.split_concepts': ( 'api/estimator/discovery.html#split_concepts',
