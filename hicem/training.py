@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import count
 from typing import NamedTuple, Self
 
 import torch
@@ -236,7 +237,7 @@ class Learner:
         self.optimiser.zero_grad()
         return loss.detach()
 
-# %% ../nbs/api/training.ipynb #e050a9ad
+# %% ../nbs/api/training.ipynb #3ed7a361
 class History(NamedTuple):
     "How a training run went."
 
@@ -244,6 +245,12 @@ class History(NamedTuple):
     best_epoch: int
 
 
+@torch.no_grad()
+def _follow(average: ConceptModel, model: ConceptModel, step: int) -> None:
+    for own, latest in zip(average.parameters(), model.parameters(), strict=True):
+        own.lerp_(latest, 8 / (step + 7))
+
+# %% ../nbs/api/training.ipynb #e050a9ad
 def train(
     model: ConceptModel,  # trained in place, and left on `device` in training mode
     examples: Examples,
@@ -252,6 +259,8 @@ def train(
     *,
     seed: int = 0,  # for shuffling and RandInt
     device: str | torch.device = "auto",
+    averaged: bool = False,
+    least_gain: float = 0.0,
 ) -> History:
     "Fit `model`, and unless `keep_last` is set, keep the weights with the lowest validation loss."
     _check(model, examples, "training")
@@ -261,19 +270,24 @@ def train(
     examples = Examples(*(tensor.to(device) for tensor in examples))
     schedule = torch.optim.lr_scheduler.ReduceLROnPlateau(learner.optimiser, factor=0.1, patience=10)
     losses: dict[int, float] = {}
-    best_epoch, best_weights = 0, None
+    best_epoch, last_gain, best_weights = 0, 0, None
+    judged, steps = deepcopy(model) if averaged else model, count(1)
     for epoch in progress(range(1, settings.max_epochs + 1), "Training the model", unit="epoch"):
         total = torch.zeros((), device=device)
         order = torch.randperm(len(examples.labels), generator=generator).to(device)
         with threads_at_most(learner.threads):
             for batch, corrections in _batches(model, examples, order, settings.batch_size):
                 total += learner.step(batch, corrections) * len(batch.labels)
+                if averaged:
+                    _follow(judged, model, next(steps))
         schedule.step(total.item() / len(order))
         if epoch % settings.validate_every == 0 or epoch == settings.max_epochs:
-            losses[epoch] = learner.loss(predict(model, validation.features), *validation[1:]).item()
+            losses[epoch] = learner.loss(predict(judged, validation.features), *validation[1:]).item()
             if losses[epoch] < losses.get(best_epoch, math.inf):
-                best_epoch, best_weights = epoch, deepcopy(model.state_dict())
-            elif epoch - best_epoch >= settings.patience * settings.validate_every:
+                best_epoch, best_weights = epoch, deepcopy(judged.state_dict())
+            if losses[epoch] < losses.get(last_gain, math.inf) - least_gain:
+                last_gain = epoch
+            elif epoch - last_gain >= settings.patience * settings.validate_every:
                 break
     if best_weights is None:
         raise ValueError("The validation loss was never finite. Scale the features or lower learning_rate.")
