@@ -73,7 +73,7 @@ class Fitted(Stateful):
 
     @property
     def validation_accuracy_(self) -> pd.Series:
-        "On the rows that chose the weights: of the commonest class, the plain CEM, and this model."
+        "On the rows that chose the weights: of the commonest class, a CEM (NaN if none), and this model."
         return pd.Series(self.state_.accuracies, ["commonest class", "CEM", "HiCEM"], copy=True)
 
     def prototypes(self, name: str, count: int | None = 16) -> pd.DataFrame:
