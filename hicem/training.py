@@ -272,7 +272,9 @@ def train(
     losses: dict[int, float] = {}
     best_epoch, last_gain, best_weights = 0, 0, None
     judged, steps = deepcopy(model) if averaged else model, count(1)
-    for epoch in progress(range(1, settings.max_epochs + 1), "Training the model", unit="epoch"):
+    for epoch in progress(
+        range(1, settings.max_epochs + 1), "Training the model", unit="epoch", may_stop=True
+    ):
         total = torch.zeros((), device=device)
         order = torch.randperm(len(examples.labels), generator=generator).to(device)
         with threads_at_most(learner.threads):

@@ -36,28 +36,53 @@ def _reported(items: Iterable[Item], label: str, total: int | None, tell: _Watch
         tell(label, turn, total)
         yield item
 
+# %% ../../nbs/api/support/progress.ipynb #ee4c6e61
+class _Pace:
+    def __init__(self, may_stop: bool) -> None:
+        self.start = self.latest = time.monotonic()
+        self.longest, self.word = 0.0, "at most" if may_stop else "about"
 
-def _lines(unit: str, every: float = 20) -> _Watcher:
-    start = said = time.monotonic()
+    def left(self, done: int, total: int | None) -> str:
+        "To be asked after each turn."
+        now = time.monotonic()
+        self.longest, self.latest = max(self.longest, now - self.latest), now
+        if not total or done < 2:
+            return ""
+        each = (now - self.start - self.longest) / (done - 1)
+        return f"{self.word} {tqdm.format_interval(each * max(0, total - done))} left"
+
+
+def _lines(unit: str, pace: _Pace, every: float = 20) -> _Watcher:
+    said = pace.start
 
     def tell(label: str, turn: int, total: int | None) -> None:
         nonlocal said
-        if (now := time.monotonic()) - said >= every and turn > 1:
-            left = tqdm.format_interval((now - start) * ((total or 0) / (turn - 1) - 1))
-            say(f"{label}: {unit} {turn:,}" + (f" of {total:,}, about {left} left" if total else ""))
-            said = now
+        left = pace.left(turn - 1, total)
+        if pace.latest - said >= every and turn > 1:
+            say(f"{label}: {unit} {turn:,}" + (f" of {total:,}" if total else "") + (left and f", {left}"))
+            said = pace.latest
 
     return tell
 
+# %% ../../nbs/api/support/progress.ipynb #f4fab275
+def _barred(items: Iterable[Item], label: str, total: int | None, unit: str, pace: _Pace) -> Iterator[Item]:
+    form = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}{postfix}]" if total else None
+    new_bar = partial(tqdm, file=_terminal(), leave=False, delay=5, mininterval=2, ncols=80, bar_format=form)
+    with new_bar(desc=label, total=total, unit=unit) as bar:
+        for done, item in enumerate(items, 1):
+            yield item
+            bar.set_postfix_str(pace.left(done, total), refresh=False)
+            bar.update()
+
 
 def progress(
-    items: Iterable[Item], label: str, *, unit: str = "item", total: int | None = None
+    items: Iterable[Item], label: str, *, unit: str = "item", total: int | None = None, may_stop: bool = False
 ) -> Iterable[Item]:
     "Iterate over `items`, with a display that appears only if the loop takes a while."
-    if tell := _watcher.get() or (None if _terminal().isatty() else _lines(unit)):
-        return _reported(items, label, len(items) if isinstance(items, Sized) else total, tell)
-    bar = partial(tqdm, file=_terminal(), leave=False, delay=5, mininterval=2, ncols=80)
-    return bar(items, desc=label, total=total, unit=unit)
+    total, pace = len(items) if isinstance(items, Sized) else total, _Pace(may_stop)
+    if tell := _watcher.get() or (None if _terminal().isatty() else _lines(unit, pace)):
+        return _reported(items, label, total, tell)
+    return _barred(items, label, total, unit, pace)
 
 # %% ../../nbs/api/support/progress.ipynb #3830a977
 @contextmanager
