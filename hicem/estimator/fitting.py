@@ -277,19 +277,21 @@ def fit_state(
     seed = int(check_random_state(settings["random_state"]).randint(2**31 - 1))
     repeats, measured = find_repeats(features, targets), without_markers(features)
     groups, are_guessed = joined_groups(repeats, groups), groups is None
-    trainer = _trainer(settings, scaling(features).float(), targets, seed, groups)
+    trainer = _trainer(settings, scaling.for_training(features), targets, seed, groups)
     depth = settings["depth"] if settings["hierarchy"] is None else 0
     cem = _cem_if_needed(trainer, hierarchy, labels, settings, depth)
     splitting = {name: settings[name] for name in ("sides", "method", "max_children")}
     splitting |= {"unscaled": measured, "counts": counts, "copies": repeats.copies}
-    tree = grow_tree(trainer, cem or hierarchy, scaling(measured).float().numpy(), labels, depth, **splitting)
+    scaled = trainer.features if measured is features else scaling.for_training(measured)
+    tree = grow_tree(trainer, cem or hierarchy, scaled.numpy(), labels, depth, **splitting)
     without_cem = cem is None
     if are_guessed and groups is not None and (kinds := _kinds(tree, groups))[trainer.held_out.numpy()].any():
         groups = np.where(kinds, KEPT, groups)
         trainer = _trainer(settings, trainer.features, targets, seed, groups)
         cem = _cem_if_needed(trainer, hierarchy, labels, settings, depth=0)
     accuracies = np.array([trainer.commonest_share(), trainer.accuracy(cem) if cem else np.nan, np.nan])
-    state = State(scaling, tree, None, targets, row_keys(trainer.features), seed, accuracies, groups)
+    keys = np.concatenate([row_keys(block) for block in trainer.features.split(8192)])
+    state = State(scaling, tree, None, targets, keys, seed, accuracies, groups)
     state = _with_network(replace(state, exclusive=exclusive or {}), trainer, settings["network"])
     if without_cem:  # then the HiCEM says how typical of a provided concept each row is
         network = deepcopy(state.trained_network()).float()
@@ -305,7 +307,7 @@ def refit_state(settings: Mapping[str, Any], state: State, features: Array, targ
     check_settings({**settings, "method": "clustering"})
     if len(targets) != len(state.targets):
         raise ValueError(f"refit needs the {len(state.targets)} rows that fit was given, not {len(targets)}.")
-    scaled = state.scaling(features).float()
+    scaled = state.scaling.for_training(features)
     state.check_training_rows(scaled, targets == state.targets)
     trainer = _trainer(settings, scaled, state.targets, state.seed, state.groups)
     held_out = less_answers(trainer.held_out.numpy(), state.answer_levels().any(1))

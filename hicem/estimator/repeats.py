@@ -13,12 +13,10 @@ from scipy import sparse
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from scipy.special import betaincinv
-from sklearn.cluster import MiniBatchKMeans
-from sklearn.neighbors import NearestNeighbors
 
 from ..splitting.copies import Copies, find_copies, first_alike
+from ..splitting.neighbours import find_neighbours
 from ..splitting.views import in_one_unit
-from ..support.progress import progress
 from ..support.storage import Array
 
 # %% ../../nbs/api/estimator/repeats.ipynb #87902f1b
@@ -27,20 +25,11 @@ _EXHAUSTIVE = 10_000  # rows
 
 def _neighbours(points: Array, count: int) -> tuple[Array, Array]:
     "The (rows, count) distances of each row's nearest others, and their positions."
-    is_large, rng = len(points) > _EXHAUSTIVE, np.random.default_rng(0)
-    if points.shape[1] > (width := 64 if is_large else 512):
-        points = points @ rng.standard_normal((points.shape[1], width), np.float32)
-    cells = np.zeros((len(points), 1), int)
-    if is_large:
-        centres = MiniBatchKMeans(len(points) // 500, random_state=0).fit(points).cluster_centers_
-        cells = NearestNeighbors(n_neighbors=4).fit(centres).kneighbors(points, return_distance=False)
-    distances, near = np.zeros((len(points), count)), np.zeros((len(points), count), int)
-    for cell in progress(np.unique(cells[:, 0]), "Looking for repeats", unit="part"):
-        own, among = np.flatnonzero(cells[:, 0] == cell), np.flatnonzero((cells == cell).any(1))
-        among = among if len(among) > count else np.arange(len(points))
-        found = NearestNeighbors(n_neighbors=count + 1).fit(points[among]).kneighbors(points[own])
-        distances[own], near[own] = found[0][:, 1:], among[found[1][:, 1:]]
-    return distances, near
+    if points.shape[1] > (width := 64 if len(points) > _EXHAUSTIVE else 512):
+        points = points @ np.random.default_rng(0).standard_normal((points.shape[1], width), np.float32)
+    # Single precision cannot tell a repeat from a neighbour within a tight kind.
+    distances, near = find_neighbours(points.astype(np.float64), count, _EXHAUSTIVE)
+    return distances.astype(np.float32), near
 
 # %% ../../nbs/api/estimator/repeats.ipynb #8d2bb3c2
 class _Graph:
@@ -51,8 +40,8 @@ class _Graph:
         self.rank = np.searchsorted(variances.cumsum(), 0.99 * variances.sum()) + 1
         self.is_discrete = (np.diff(np.sort(sample, 0), axis=0) > 0).sum(0) < 10
 
-    def _dimensions(self, others: Array) -> Array:
-        gaps = np.abs(self.points - self.points[others])
+    def _dimensions(self, rows: Array, others: Array) -> Array:
+        gaps = np.abs(self.points[rows] - self.points[others])
         differs = gaps > gaps[:, ~self.is_discrete].max(1, initial=0, keepdims=True) / 10
         steps = differs[:, self.is_discrete].sum(1)
         return np.asarray((differs.sum(1) - steps.clip(max=6)).clip(1, self.rank))
@@ -61,9 +50,10 @@ class _Graph:
         "The distances to the neighbours that are `ratio` times nearer than the `k`-th, and not by chance."
         k, size = min(k, self.near.shape[1]), len(self.points)
         shares, j = self.distances[:, : k - 1] / self.distances[:, [k - 1]].clip(min=1e-30), np.arange(1, k)
-        width = self._dimensions(self.near[:, k - 1])
-        is_close = (shares * ratio < 1) & (shares ** width[:, None] < betaincinv(j, k - j, 1e-3))
-        rows, ranks = np.nonzero(j <= (is_close * j).max(1, initial=0, keepdims=True))
+        is_close, least = shares * ratio < 1, betaincinv(j, k - j, 1e-3)
+        for rows in np.array_split(np.flatnonzero(is_close[:, 0]), size // 16_384 + 1):
+            is_close[rows] &= shares[rows] ** self._dimensions(rows, self.near[rows, k - 1])[:, None] < least
+        rows, ranks = np.nonzero(np.logical_or.accumulate(is_close[:, ::-1], 1)[:, ::-1])
         return sparse.csr_array((shares[rows, ranks] + 1e-9, (rows, self.near[rows, ranks])), (size, size))
 
 # %% ../../nbs/api/estimator/repeats.ipynb #e877adba
@@ -124,7 +114,8 @@ def find_repeats(features: Array, classes: Array) -> Repeats:
     sets = [same.copy(), same.copy()]
     if len(distinct):
         numbers = np.unique(classes[distinct], return_inverse=True)[1]
-        for own, near in zip(sets, _near_sets(in_one_unit(features[distinct]), numbers), strict=True):
+        points = in_one_unit(features if len(distinct) == len(rows) else features[distinct])
+        for own, near in zip(sets, _near_sets(points, numbers), strict=True):
             own[distinct] = distinct[near]
     return Repeats(Copies(equal, sets[0][same]), sets[1][same])
 

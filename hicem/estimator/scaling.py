@@ -13,6 +13,7 @@ import torch
 from scipy.stats import chi2_contingency
 from sklearn.metrics.cluster import contingency_matrix
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import gen_batches
 from torch import Tensor
 
 from ..splitting.markers import find_markers, is_code
@@ -33,15 +34,32 @@ class Scaling(NamedTuple):
         scores[beyond] *= ~is_code(np.asarray(features)[beyond])
         return torch.from_numpy(scores.clip(-10, 10) * self.gain)
 
+    def for_training(self, features: Array) -> Tensor:
+        "The same in single precision, and without ever holding all the rows in double."
+        scaled = torch.empty(features.shape, dtype=torch.float32, device="cpu")
+        for rows in gen_batches(len(features), 2048):
+            scaled[rows] = self(features[rows])
+        return scaled
+
 # %% ../../nbs/api/estimator/scaling.ipynb #c259b246
-def fit_scaling(features: Array, classes: Array) -> Scaling:
-    "The scaling for these training features."
+def _fit_columns(features: Array, classes: Array, markers: dict[int, Array]) -> tuple[Array, Array, Array]:
     measured, is_telling = features.astype(np.float64), np.zeros(features.shape[1], bool)
-    for column, rows in find_markers(features).items():
+    for column, rows in markers.items():
         measured[rows, column] = np.nan
         test = chi2_contingency(contingency_matrix(rows, classes))
         is_telling[column] = rows.sum() >= 5 and test.pvalue < 1e-3
     mean, std = (scaler := StandardScaler().fit(measured)).mean_, scaler.scale_
     farthest = np.maximum(np.nanmax(measured, 0) - mean, mean - np.nanmin(measured, 0)) / std
-    reach = np.where(is_telling, np.inf, np.maximum(10, 2 * farthest))
+    return mean, std, np.where(is_telling, np.inf, np.maximum(10, 2 * farthest))
+
+
+def fit_scaling(features: Array, classes: Array) -> Scaling:
+    "The scaling for these training features."
+    markers, parts = find_markers(features), []
+    for own in gen_batches(features.shape[1], 32):  # to bound the memory
+        marked = {
+            column - own.start: rows for column, rows in markers.items() if own.start <= column < own.stop
+        }
+        parts.append(_fit_columns(features[:, own], classes, marked))
+    mean, std, reach = map(np.concatenate, zip(*parts, strict=True))
     return Scaling(mean, std, np.array(min(1.0, 8 / features.shape[1] ** 0.5)), reach)

@@ -15,6 +15,7 @@ from sklearn.decomposition import PCA
 from .contrast import group_means, scatter
 from .copies import Copies, find_copies
 from .markers import without_markers
+from .neighbours import find_neighbours
 from ..support.storage import Array
 
 # %% ../../nbs/api/splitting/views.ipynb #35089eb0
@@ -65,14 +66,7 @@ def make_space(features: Array, classes: Array, seed: int) -> Space:
 # %% ../../nbs/api/splitting/views.ipynb #4bb76c76
 def nearest(points: Array, count: int) -> Array:
     "For each unit vector, the positions of the `count` nearest others, nearest first."
-    count, found = min(count, len(points) - 1), []
-    for start in range(0, len(points), 1024):
-        distances = -points[start : start + 1024] @ points.T
-        np.fill_diagonal(distances[:, start:], np.inf)
-        near = np.argpartition(distances, max(count - 1, 0), axis=1)[:, :count]
-        order = np.take_along_axis(distances, near, 1).argsort(1, kind="stable")
-        found.append(np.take_along_axis(near, order, 1))
-    return np.concatenate(found)
+    return find_neighbours(points, min(count, len(points) - 1))[1]
 
 
 def walk(neighbours: Array) -> sparse.csr_array:
