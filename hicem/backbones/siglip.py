@@ -14,11 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .base import ImageTextBackbone, Preprocessing, weights_file
 from .checkpoints import Checkpoint, find_checkpoint, load_pretrained
 from .precision import in_precision
+from .siglip_tower import PUBLISHED, image_tower
 from ..support.downloads import MissingData
 from ..support.progress import progress
 
@@ -27,16 +28,6 @@ def _load(checkpoint: Checkpoint) -> Any:
     from transformers import SiglipModel
 
     return load_pretrained(SiglipModel, checkpoint)
-
-
-class _ImageTower(nn.Module):
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        super().__init__()
-        self.network = _load(checkpoint).vision_model
-
-    def forward(self, images: Tensor) -> Tensor:
-        parts = images.split(4) if images.is_cpu else [images]  # four images' states fit a processor's cache
-        return torch.cat([self.network(pixel_values=part).pooler_output for part in parts])
 
 # %% ../../nbs/api/backbones/siglip.ipynb #d81afc15
 def _plain_words(text: str) -> str:
@@ -71,19 +62,18 @@ class _Siglip(ImageTextBackbone):
 
 # %% ../../nbs/api/backbones/siglip.ipynb #d153640a
 _REPOSITORY = "google/siglip-base-patch16-224"
-_PUBLISHED = {"hidden_size": 768, "num_hidden_layers": 12, "patch_size": 16, "image_size": 224}
 
 
 def siglip(models_folder: Path | None = None, *, allow_download: bool = True) -> ImageTextBackbone:
     "Google's SigLIP ViT-B/16."
     files = "model.safetensors", "config.json"
     checkpoint = find_checkpoint(_REPOSITORY, *files, models_folder, allow_download=allow_download)
-    vision = _PUBLISHED | checkpoint.config.get("vision_config", {})  # the file omits what is the default
+    vision = PUBLISHED | checkpoint.config.get("vision_config", {})  # the file omits what is the default
     return _Siglip(
-        checkpoint.title("SigLIP ViT-B/16", same_size=_PUBLISHED.items() <= vision.items()),
+        checkpoint.title("SigLIP ViT-B/16", same_size=PUBLISHED.items() <= vision.items()),
         Preprocessing(vision["image_size"], vision["image_size"], True, (0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
         checkpoint.identity,
-        partial(_ImageTower, checkpoint),
+        partial(image_tower, checkpoint),
         partial(_load, checkpoint),
         weights_file(_REPOSITORY, "tokenizer.json", models_folder, allow_download=allow_download),
         architecture="SigLIP",
