@@ -6,7 +6,10 @@
 __all__ = ['COMMANDS', 'main']
 
 # %% ../../nbs/api/cli/main.ipynb #94ca6d66
+import atexit
+import gc
 import sys
+from functools import partial
 from importlib import import_module
 from io import TextIOWrapper
 from typing import Any
@@ -84,3 +87,9 @@ def main() -> None:
     "Hierarchical concept embedding models: classifiers that you can inspect and correct."
     if isinstance(sys.stdout, TextIOWrapper):  # a Windows pipe's code page cannot draw a tree
         sys.stdout.reconfigure(errors="replace")
+    if (context := click.get_current_context()).invoked_subcommand not in ("workbench", "study", "kitchens"):
+        # The libraries make a million lasting objects, and searching them for garbage took a third of a short
+        # command. Those that run for hours keep the usual collector.
+        context.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
