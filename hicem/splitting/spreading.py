@@ -14,7 +14,7 @@ from scipy import linalg
 from .contrast import group_means, scatter
 from .partitions import on_sphere
 from .views import nearest, walk
-from ..support.storage import Array
+from ..support.storage import Array, fingerprint
 
 # %% ../../nbs/api/splitting/spreading.ipynb #e787e42f
 def questions(view: Array, answered: Array, seed: int) -> Iterator[tuple[float, int]]:
@@ -32,9 +32,24 @@ def questions(view: Array, answered: Array, seed: int) -> Iterator[tuple[float, 
     yield from ((0.0, int(position)) for position in order[1500:])
 
 # %% ../../nbs/api/splitting/spreading.ipynb #039c70fb
-def _warmest(view: Array, sources: Array) -> Array:
+def _neighbours(view: Array) -> Array:
+    return nearest(on_sphere(view), min(5, len(view) // 4) or 1).astype(np.int32)
+
+
+_kept: dict[str, Array] = {}  # by a digest of the view, the last used last
+
+
+def _kept_neighbours(view: Array) -> Array:
+    near = _kept.pop(key := fingerprint(view), None)
+    _kept[key] = near = _neighbours(view) if near is None else near
+    for old in [*_kept][:-32]:
+        _kept.pop(old, None)
+    return near
+
+# %% ../../nbs/api/splitting/spreading.ipynb #d2887b31
+def _warmest(view: Array, near: Array, sources: Array) -> Array:
     points, sources = on_sphere(view), sources - sources.mean(1, keepdims=True)
-    steps, heat = walk(nearest(points, min(5, len(points) // 4) or 1)), sources
+    steps, heat = walk(near), sources
     for _ in range(30):
         heat = sources + 0.9 * (steps @ heat)
     direct = points @ (points.T @ (sources - sources.mean(0)))  # reaches islands that hold no source
@@ -43,7 +58,8 @@ def _warmest(view: Array, sources: Array) -> Array:
 
 def spread(view: Array, sources: Array) -> Array:
     "Each member's label, from the (members, labels) weights of what is known."
-    groups = _warmest(view, sources)
+    groups = _warmest(view, _kept_neighbours(view), sources)
     within = scatter(view - group_means(view, groups)[groups])
     variances, axes = linalg.eigh(within + (within.diagonal().mean() or 1) * np.eye(len(within)))
-    return _warmest(view @ (axes / variances**0.5), sources)
+    better = view @ (axes / variances**0.5)
+    return _warmest(better, _neighbours(better), sources)
