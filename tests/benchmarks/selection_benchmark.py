@@ -18,7 +18,7 @@ from selection_cases import CASES as PLAIN_CASES
 from selection_mixtures import MIXTURES
 from selection_scores import k_means_children, one_to_one_f1, task_label_children, true_corrections
 
-from hicem import HiCEMClassifier
+from hicem import CEM, HiCEMClassifier
 from hicem.estimator import fitting
 from hicem.estimator.scaling import fit_scaling
 from hicem.hierarchy import Side
@@ -33,12 +33,13 @@ K_MEANS = ["k-means on the embeddings", "k-means on the features"]
 
 
 def fit(train, seed):
-    "The fitted estimator, the plain CEM that it started from, and the time taken."
+    "The fitted estimator, a plain CEM on the same rows, and the time taken."
     with mock.patch.object(fitting, "grow_tree", wraps=fitting.grow_tree) as grow_tree:
         wall, cpu = perf_counter(), process_time()
         model = HiCEMClassifier(random_state=seed).fit(train.features, train.labels, concepts=train.parents)
         seconds = {"wall": perf_counter() - wall, "cpu": process_time() - cpu}
-    return model, grow_tree.call_args.args[1], seconds
+    trainer, cem, _, labels, _ = grow_tree.call_args.args
+    return model, cem if isinstance(cem, CEM) else trainer.fit(CEM, cem, labels), seconds
 
 
 def baselines(cem, train, held_out, seed):
