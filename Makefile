@@ -27,7 +27,7 @@ Options, as in: make reproduce PROFILE=full SEEDS=0,1
   CUB_RULE         vote or class: which of CUB's files gives its attributes
   SCHEDULER        a Dask scheduler's address, for reproduce and kitchens
   EXTENSIONS       your Python files that add datasets, methods, splitters or backbones
-  BENCH            benchmarks such as sae,scaling; imagenet and reproduce run only if named
+  BENCH            benchmarks such as sae,scaling; imagenet, million and reproduce run only if named
   PYTHON           the Python 3.11 that creates .venv
   TORCH            cpu or cuda: the build of PyTorch for a new .venv; by default cuda if there is an NVIDIA GPU
 endef

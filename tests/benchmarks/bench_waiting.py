@@ -1,9 +1,12 @@
 "What a person waits for besides the work: starting a command, and other processes."
 
+import shutil
 import subprocess
 import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 
-from harness import Result, median_seconds, python
+from harness import ROOT, Result, median_seconds, python
 
 COMMAND = "from hicem.cli.main import main; main()"
 FIT = """
@@ -29,6 +32,19 @@ def ratio(what, measured, reference, at_most):
     )
 
 
+def one_picture(scratch):
+    "The seconds of `hicem predict` on a picture that no cache holds, and of importing torch."
+    for name in ("Egg", "Pasta"):
+        (scratch / "pictures" / name).mkdir(parents=True)
+        for picture in sorted((ROOT / "data/pantry" / name).iterdir())[:8]:
+            shutil.copy(picture, scratch / "pictures" / name)
+    python("-c", COMMAND, "fit", scratch / "pictures", "--out", scratch / "model", "--no-names")
+    predict = "-c", COMMAND, "predict", scratch / "model", picture, "--cache"
+    return median_seconds(
+        3, torch=lambda: python("-c", "import torch"), predict=lambda: python(*predict, mkdtemp(dir=scratch))
+    )
+
+
 def measure():
     seconds = median_seconds(
         3,
@@ -38,6 +54,9 @@ def measure():
     )
     yield ratio("hicem --help, against importing torch", seconds["help"], seconds["torch"], 0.2)
     yield ratio("a usage error, against importing torch", seconds["slip"], seconds["torch"], 0.2)
+    with TemporaryDirectory() as scratch:
+        seconds = one_picture(Path(scratch))
+    yield ratio("predicting one picture, against importing torch", seconds["predict"], seconds["torch"], 3.5)
 
     alone = fit_seconds()
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:

@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 from harness import Result
 
-ON_REQUEST = ["imagenet", "reproduce"]  # too long to run by default
+ON_REQUEST = ["imagenet", "million", "reproduce"]  # too long to run by default
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: object) -> Any:
