@@ -320,16 +320,29 @@ def test_a_keyboard_works_it_on_a_small_screen(page, stored):
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
 
 
-def test_after_back_the_chosen_picture_is_the_one_that_is_predicted(page, stored):
+def test_back_returns_to_the_picture_and_its_corrections(page, stored, path):
     pick(page, 1, 2)
-    page.get_by_role("button", name="Correct one").click()
+    answer(page, stored.tree.names[-1], True).click()
+    before = agreed(page, stored, picture := stored.groups[1]["pictures"][2])
     page.goto("data:text/html,another page")
     page.go_back()
     page.wait_for_timeout(200)  # controls are restored after the load
-    chosen = page.locator(".pg-gallery label:has(:checked) img").get_attribute("src")
-    assert page.locator(".pg-result > img").get_attribute("src") == chosen
-    group = page.locator(".pg-groups input").evaluate_all("all => all.findIndex(input => input.checked)")
-    agreed(page, stored, next(p for p in stored.groups[group]["pictures"] if p["image"] == chosen))
+    for image in (".pg-gallery label:has(:checked) img", ".pg-result > img"):
+        assert page.locator(image).get_attribute("src") == picture["image"]
+    assert page.locator(".pg-groups input").nth(1).is_checked()
+    assert agreed(page, stored, picture) == before and set(before["corrections"]) != {None}
+
+
+def test_correcting_one_at_a_time_never_stops_at_a_sum_that_corrections_would_mend(page, stored):
+    press_until_still = """(n) => {
+      const one = [...document.querySelectorAll(".pg-tools button")][0];
+      for (let turn = 0; turn < n; turn++) one.click();
+    }"""
+    (at,) = (n for n, group in enumerate(stored.groups) if group["after"] and not group["before"])
+    for position, picture in enumerate(stored.groups[at]["pictures"]):
+        pick(page, at, position)
+        page.evaluate(press_until_still, len(stored.tree) + 1)
+        assert agreed(page, stored, picture)["right"]
 
 
 def test_the_result_stays_in_sight_on_a_phone_held_sideways(page, stored):

@@ -157,7 +157,7 @@
 
   // Acting
 
-  function showGroup(group) {
+  function showGroup(group, position = 0) {
     const choices = group.pictures.map((picture) => {
       const guess = data.classes[argmax(model.decide(picture.encoding, noCorrections()).logits)];
       const truth = data.classes[picture.label];
@@ -168,8 +168,30 @@
     });
     gallery.replaceChildren(...choices);
     gallery.dataset.right = group.before;
-    choices[0].control.checked = true;
-    showPicture(group.pictures[0]);
+    groupChoices[groups.indexOf(group)].control.checked = choices[position].control.checked = true;
+    showPicture(group.pictures[position]);
+  }
+
+  // Back and Reload return to the picture and its corrections, where the browser lets the page keep them.
+  function remember() {
+    const kept = { row: state.picture.row, corrections: state.corrections, truth: showTruth.checked };
+    try {
+      sessionStorage.setItem("playground", JSON.stringify({ ...kept, names: model.names.join() }));
+    } catch {}
+  }
+
+  function recall() {
+    let kept;
+    try {
+      kept = JSON.parse(sessionStorage.getItem("playground"));
+    } catch {}
+    const isReturn = performance.getEntriesByType("navigation")[0]?.type !== "navigate";
+    const isKept = (picture) => isReturn && picture.row === kept?.row && kept.names === model.names.join();
+    const group = groups.find(({ pictures }) => pictures.some(isKept));
+    if (!group) return showGroup(groups[0]);
+    showGroup(group, group.pictures.findIndex(isKept));
+    [state.corrections, showTruth.checked] = [kept.corrections, kept.truth];
+    draw();
   }
 
   function showPicture(picture) {
@@ -208,20 +230,22 @@
     return `That implies ${answerWord(side.positive)} to its parent, and No to its siblings.`;
   }
 
-  // Gives the true value to the concept that is furthest from it.
+  // Gives the true value to the concept that is furthest from it. A concept that only looks true may still
+  // mislead, so while the sum is wrong it goes on to those.
   function correctWorst() {
-    const { encoding, truth } = state.picture;
-    const { probs } = model.decide(encoding, state.corrections);
-    const errors = probs.map((prob, column) => Math.abs(prob - truth[column]));
+    const { encoding, truth, label } = state.picture;
+    const { probs, resolved, logits } = model.decide(encoding, state.corrections);
+    const errors = truth.map((value, column) => (resolved[column] === value ? -1 : Math.abs(probs[column] - value)));
     const worst = argmax(errors);
-    if (errors[worst] < 0.005) draw("Every concept already agrees with the truth.");
+    if (errors[worst] < 0.005 && argmax(logits) === label) draw("Every concept already agrees with the truth.");
+    else if (errors[worst] < 0) correctAll();
     else correct(worst, truth[worst]);
   }
 
   function correctAll() {
     state.corrections = [...state.picture.truth];
     const right = argmax(model.decide(state.picture.encoding, state.corrections).logits) === state.picture.label;
-    draw(`Every concept has its true value${right ? "." : ", and yet the sum is wrong. See why below."}`);
+    draw(`Every concept has its true value${right ? "." : ", and yet the sum is wrong."}`);
   }
 
   // Drawing
@@ -300,6 +324,6 @@
     announcer,
     about(),
   );
-  groupChoices[0].control.checked = true;
-  showGroup(groups[0]);
+  recall();
+  addEventListener("pagehide", remember);
 })();
