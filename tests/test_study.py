@@ -2,12 +2,14 @@
 
 import json
 import re
+import shutil
 import socket
 import sqlite3
 from collections import Counter
 from contextlib import closing
 from dataclasses import replace
 from io import BytesIO
+from pathlib import Path
 from urllib.parse import urljoin
 
 import numpy as np
@@ -82,6 +84,30 @@ def test_position_tells_nothing_and_control_images_are_random():
     halves = make_pairs(synthetic_sub_concepts(2), N_IMAGES, per_sub_concept=120)
     labelled = [control.image % 2 == q.image % 2 for q, control in halves if q.kind == IMAGE]
     assert np.mean(labelled) == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("parent", "child", "others"),
+    [
+        ("Apple", "gala", "apples Galas"),
+        ("berries", "peach", "berry peaches"),
+        ("mouse", "leaves", "mice leaf"),
+    ],
+)
+def test_a_parents_other_number_is_no_control(parent, child, others):
+    pairs = make_pairs([SubConcept("a/b", child, parent, [])], 1, [*others.split(), "bus", "pears"])
+    assert {control.name for _, control in pairs} == {"bus", "pears"}
+
+
+def test_the_guides_reset_leaves_nothing_of_a_trial(study):
+    guide = (Path(__file__).parents[1] / "nbs/guides/study.ipynb").read_text("utf-8")
+    before = {*study.folder.rglob("*")}
+    answer(join(study)[0])
+    run("analyse", study.folder)
+    assert study.answers_export.exists()
+    for name in re.findall("`(.+?)`", re.search("Your own trial run.*", guide)[0]):
+        shutil.rmtree(path) if (path := study.folder / name).is_dir() else path.unlink()
+    assert {*study.folder.rglob("*")} == before
 
 
 def test_descendants_are_no_controls_and_negative_children_no_examples():

@@ -145,6 +145,7 @@ def begin_by_keyboard(page, address, store):
     page.keyboard.press("2")
     page.keyboard.up("Control")
     page.get_by_role("link", name="Stop or withdraw").press("Enter")
+    page.get_by_label("I have written down my id").press("Space")
     page.get_by_role("button", name="Sign out").press("Enter")
     expect(page).to_have_title("Take part in a study")
     page.go_back()
@@ -165,7 +166,10 @@ def finish_on_a_phone(page, address, person, entries):
         check_question(page, entry)
         with page.expect_navigation():
             page.get_by_role("button", name="No", exact=True).tap()
+    page.get_by_role("button", name="Sign out").tap()  # as a second tap on the last answer might
+    page.reload()
     expect(page.locator("main")).to_contain_text("You have answered 12 of 12")
+    expect(page.locator("#participant-id")).to_have_text(person)
 
 
 @needs_chromium
@@ -256,6 +260,20 @@ def test_a_question_waits_for_its_picture_and_fits_beside_it_on_a_phone_held_sid
     page.clock.run_for(700)
     press(page, "2")
     assert answers() == ["no"]
+
+
+@needs_chromium
+def test_locked_answers_say_why_while_the_picture_loads(site, sideways):
+    page, held = sideways[0], []
+    page.route("**/image/*", lambda route: held.append(route), times=1)
+    with page.expect_request("**/image/*"):
+        page.goto(f"{site[1]}question", wait_until="domcontentloaded")
+    expect(page.get_by_role("status")).to_be_in_viewport(ratio=1)
+    expect(page.get_by_role("button", name="Yes")).to_be_disabled()
+    place = page.locator(".answers").bounding_box()
+    held[0].continue_()
+    expect(page.get_by_role("status")).to_have_count(0)
+    assert page.locator(".answers").bounding_box() == place
 
 
 @needs_chromium

@@ -49,6 +49,15 @@ class SubConcept:
     positive: bool = True
 
 # %% ../../nbs/api/study/questions.ipynb #da87f27a
+_ENDINGS = "s:, es:, ies:y, ves:f, ves:fe, men:man, ice:ouse, eet:oot, eeth:ooth, eese:oose, ren:, i:us, ae:a"
+
+
+def _singulars(name: str) -> set[str]:
+    "`name`, and whatever it might be the plural of. A wrong guess only costs a control word."
+    name, endings = name.casefold(), (pair.split(":") for pair in _ENDINGS.split(", "))
+    return {name, *(name.removesuffix(many) + one for many, one in endings if name.endswith(many))}
+
+
 def _control_words(
     parent: str, sub_concepts: Sequence[SubConcept], words: Sequence[str] | None, concepts: Sequence[str]
 ) -> list[str]:
@@ -57,9 +66,10 @@ def _control_words(
     taken = {parent.casefold()}
     while below := {sub.name.casefold() for sub in positive if sub.parent.casefold() in taken} - taken:
         taken |= below
+    taken = {form for name in taken for form in _singulars(name)}
 
     def usable(names: Sequence[str]) -> list[str]:
-        return list({name.casefold(): name for name in names if name.casefold() not in taken}.values())
+        return list({name.casefold(): name for name in names if not _singulars(name) & taken}.values())
 
     found = usable([sub.name for sub in positive] if words is None else words)
     if words is None and len(found) < len(children):

@@ -15,8 +15,12 @@ function waitForQuiet() {
   if (shown) timer = setTimeout(setLocked, QUIET_MS, false);
 }
 
-addEventListener("DOMContentLoaded", waitForQuiet);
+addEventListener("DOMContentLoaded", () => {
+  document.getElementById("loading")?.removeAttribute("hidden");
+  waitForQuiet();
+});
 addEventListener("load", () => {
+  document.getElementById("loading")?.remove();
   const image = document.querySelector("img");
   shown = !image || image.naturalWidth > 0;
   if (!shown) {
