@@ -6,6 +6,7 @@
 __all__ = ['review_page', 'run_review']
 
 # %% ../../nbs/api/cli/review.ipynb #271ff11e
+import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -67,7 +68,9 @@ def _sections(
     hierarchy, names = state.tree.hierarchy, source.layout.features
     for column, (figures, groups) in sorted(concept_views(state).items()):
         members, side = np.concatenate(groups).tolist(), hierarchy.parents[column]
-        classes = Counter(source.examples.classes[row] for row in members if source.examples)
+        classes = Counter(
+            source.examples.classes[row] for row in members if source.examples and not state.by_class
+        )
         yield figures | {
             "column": column,
             "title": "/".join(trail(hierarchy, column)),
@@ -96,6 +99,7 @@ def review_page(
     images: Sequence[Path] | None = None,  # one per training row
     features: Array | None = None,  # (training rows, features)
     backbone: Backbone | None = None,  # with images and features, to show each concept's regions
+    folder: Path | None = None,  # as its owner would type it; by default, `title`
 ) -> str:
     "The page's HTML. With no examples here or in the model, it lists each concept's rows by number."
     examples, carried = source.examples, {} if images else state.pictures
@@ -106,7 +110,7 @@ def review_page(
     if images:
         shown = {row for view in leaves for rows in view["groups"].values() for row in rows}
         for row in progress(shown, "Making thumbnails", unit="image"):
-            thumbnails[row] = data_address(small_jpeg(open_image(images[row], levels), 256))
+            thumbnails[row] = data_address(small_jpeg(open_image(images[row], levels), 448))
     if images and backbone and features is not None:
         for view in progress(leaves, "Finding regions", unit="concept"):
             rows = view["groups"].get("Strongest", [])[:3]
@@ -118,6 +122,7 @@ def review_page(
     environment.filters["number"] = _number
     return environment.get_template("templates/review.html").render(
         {"title": title, "source": source, "views": views, "n_top": state.tree.hierarchy.n_top},
+        folder=shlex.quote(str(folder or title)),
         accuracy=_accuracy(state, source),
         classes=examples and examples.classes,
         table_rows=examples and examples.rows,
@@ -153,5 +158,5 @@ def run_review(folder: Path, out: Path | None, overwrite: bool, given: dict[str,
     features = holdings.features if backbone or (source.layout.features and holdings.has_features) else None
     if not (images or state.pictures or texts) and features is None:
         show_notes([f"{folder} does not hold the training rows, so the page gives only their numbers."])
-    write_text(page, review_page(state, source, folder.resolve().name, images, features, backbone))
+    write_text(page, review_page(state, source, folder.resolve().name, images, features, backbone, folder))
     click.echo(f"Wrote {page}. Open it in a browser.")
