@@ -6,9 +6,11 @@
 __all__ = ['Bench', 'create_app']
 
 # %% ../../nbs/api/workbench/app.ipynb #e60a34df
+import os
 import secrets
 from functools import lru_cache, partial
 from pathlib import Path
+from threading import Lock
 from typing import Any, cast
 
 from flask import (
@@ -29,32 +31,56 @@ from ..estimator.answers import best_questions
 from ..estimator.classifier import Estimator
 from ..hierarchy import Side
 from ..project.exports import export_folders, export_labels, export_model, export_project
+from ..project.holdings import Holdings
 from ..project.project import Project, Snapshot, StaleView
 from ..project.view import telling_columns
+from ..support.storage import fingerprint
 from .edits import also_moved, carry_out, field, listed
 from .exhibits import UPLOAD_BYTES, Exhibits
+from .finding import Finder
 from .guard import guard
 from .nodes import Nodes, tree_nodes
-from .predictions import doubtful_first, explained
+from .predictions import doubtful_first, explained, given_classes
 from .retraining import Retraining
+from .updating import Updating
 
 # %% ../../nbs/api/workbench/app.ipynb #bec19d96
+class _Shelf:
+    "All that goes by the examples' numbers, which an update changes."
+
+    def __init__(self, model: Estimator, holdings: Holdings) -> None:
+        self.holdings, self.edition = holdings, secrets.token_hex(4)
+        self.exhibits, self.nodes, self.finder = Exhibits(model, holdings), Nodes(holdings), Finder(holdings)
+        self.ranking = lru_cache(1)(partial(doubtful_first, holdings=holdings))
+        self.suspects = lru_cache(1)(self.finder.suspects)
+
+
 class Bench:
     "All that the routes share."
 
     def __init__(self, project: Project, downloads: Path) -> None:
-        self.project, self.retraining, self.nodes = project, Retraining(project), Nodes(project.holdings)
-        self.exhibits, self.downloads = Exhibits(project.now.model, project.holdings), downloads
-        self.token = secrets.token_hex(16)
+        self.project, self.retraining, self.updating = project, Retraining(project), Updating(project)
+        self.token, self.downloads = secrets.token_hex(16), downloads
         self.tree = lru_cache(1)(lambda now: tree_nodes(now.state))
-        self.ranking = lru_cache(1)(partial(doubtful_first, holdings=project.holdings))
+        self._shelf, self._lock = _Shelf(project.now.model, project.holdings), Lock()
 
+    def shelf(self) -> _Shelf:
+        "That of the present examples."
+        with self._lock:
+            if self._shelf.holdings is not (holdings := self.project.holdings):
+                self._shelf = _Shelf(self.project.now.model, holdings)
+            return self._shelf
 
+# %% ../../nbs/api/workbench/app.ipynb #0fbbb588
 _routes = Blueprint("routes", __name__)
 
 
 def _bench() -> Bench:
     return cast(Bench, current_app.extensions["bench"])
+
+
+def _shelf() -> _Shelf:
+    return _bench().shelf()
 
 
 def _now() -> Snapshot:
@@ -85,6 +111,8 @@ def _status(now: Snapshot) -> dict[str, Any]:
     training = {
         "progress": bench.retraining.progress,
         "failure": bench.retraining.failure if now.behind else None,
+        "updating": bench.updating.progress,
+        "updated": bench.updating.outcome,
     }
     return {"version": now.history.length, **training}
 
@@ -96,10 +124,11 @@ def _brief_state() -> ResponseReturnValue:
 
 @_routes.get("/api/state")
 def _state() -> dict[str, Any]:
-    bench, exhibits, holdings = _bench(), _bench().exhibits, _bench().project.holdings
-    history = (now := bench.project.refresh()).history
+    history = (now := (bench := _bench()).project.refresh()).history
+    exhibits, holdings = (shelf := bench.shelf()).exhibits, shelf.holdings
     return _status(now) | {
         "revision": history.revision,
+        "edition": shelf.edition,
         "position": history.position,
         "summaries": [step.summary for step in history.steps],
         "behind": now.behind,
@@ -109,6 +138,8 @@ def _state() -> dict[str, Any]:
         "answers": int(now.state.answer_levels().any(1).sum()),
         "kind": exhibits.kind,
         "canEncode": exhibits.can_encode,
+        "wordless": exhibits.wordless,
+        "predicted": int(now.state.predicted().sum()),
         "heldBack": len(holdings.keys) - len(now.state.targets),
         "missing": holdings.located.files.count(None) - holdings.keys.count(""),
         "uploadBytes": UPLOAD_BYTES,
@@ -131,18 +162,43 @@ def _retrain(action: str) -> ResponseReturnValue:
     getattr(_bench().retraining, action)()
     return _state()
 
+# %% ../../nbs/api/workbench/app.ipynb #56ed21aa
+@_routes.post("/api/updating/start")
+def _update() -> ResponseReturnValue:
+    bench, revision = _bench(), field(request.json, "revision", int)
+    typed = field(request.json, "path", str).strip().strip('"')  # Windows copies a path with quotes
+    if not typed or not (path := Path(os.path.expanduser(typed)).absolute()).exists():
+        raise ValueError(f"There is no folder or file {typed!r} on the computer that runs the workbench.")
+    bench.project.check(revision)
+    bench.retraining.cancel()  # the update retrains
+    bench.updating.start(path, revision)
+    return _state()
+
+
+@_routes.post("/api/updating/cancel")
+def _cancel_update() -> ResponseReturnValue:
+    _bench().updating.cancel()
+    return _state()
+
+
+@_routes.before_request
+def _wait_for_the_update() -> None:
+    harmless = _page, _static, _brief_state, _state, _picture, _cancel_update
+    if _bench().updating.progress and current_app.view_functions[str(request.endpoint)] not in harmless:
+        raise ValueError("The model is being updated. Wait for that, or cancel it.")
+
 # %% ../../nbs/api/workbench/app.ipynb #18b71586
 @_routes.get("/api/examples/<any(typical, borderline, loose, all):order>")
 def _examples(order: str) -> ResponseReturnValue:
-    bench, state, path = _bench(), _now().state, request.args["path"]
-    column, features = state.tree.hierarchy.index(path), bench.project.holdings.features
-    columns = telling_columns(state, column, features, 6) if bench.exhibits.kind == "numbers" else []
-    return {"ids": bench.nodes.examples(state, path, order), "columns": columns}
+    shelf, state, path = _shelf(), _now().state, request.args["path"]
+    column, features = state.tree.hierarchy.index(path), shelf.holdings.features
+    columns = telling_columns(state, column, features, 6) if shelf.exhibits.kind == "numbers" else []
+    return {"ids": shelf.nodes.examples(state, path, order), "columns": columns}
 
 
 @_routes.get("/api/map")
 def _map() -> ResponseReturnValue:
-    return _bench().nodes.map(_now().state, request.args["path"])
+    return _shelf().nodes.map(_now().state, request.args["path"])
 
 
 @_routes.get("/api/questions")
@@ -155,39 +211,68 @@ def _questions() -> ResponseReturnValue:
 @_routes.post("/api/cards")
 def _cards() -> ResponseReturnValue:
     numbers, columns = listed(request.json, "ids", int), listed(request.json, "columns", int)
-    return _bench().exhibits.cards(_now(), numbers, columns)
+    return _shelf().exhibits.cards(_now(), numbers, columns)
 
 
 @_routes.get("/pictures/<any(small, large):size>/<int:number>")
 def _picture(size: str, number: int) -> ResponseReturnValue:
-    jpeg = _bench().exhibits.picture(_now(), number, large=size == "large")
-    # The address holds this run's token, so another model's pictures are never taken for these.
+    # The address holds the token and the edition, so a browser never takes other pictures for these.
+    if request.args.get("edition", (shelf := _shelf()).edition) != shelf.edition:
+        abort(404)
+    jpeg = shelf.exhibits.picture(_now(), number, large=size == "large")
     return Response(jpeg, mimetype="image/jpeg", headers={"Cache-Control": "private, max-age=86400"})
 
 
 @_routes.get("/pictures/heat/<int:number>")
 def _heat_map(number: int) -> ResponseReturnValue:
-    jpeg = _bench().exhibits.heat_map(_now(), number, request.args["path"])
+    jpeg = _shelf().exhibits.heat_map(_now(), number, request.args["path"])
     return Response(jpeg, mimetype="image/jpeg")
+
+# %% ../../nbs/api/workbench/app.ipynb #c306bc47
+@_routes.get("/api/unfamiliar")
+def _unfamiliar() -> ResponseReturnValue:
+    return _shelf().finder.unfamiliar(_now().state)
+
+
+@_routes.get("/api/suspects")
+def _suspects() -> ResponseReturnValue:
+    return _shelf().suspects(_now().model) if _now().state.by_class else []
+
+
+@_routes.post("/api/audit")
+def _audit() -> ResponseReturnValue:
+    now, said = _now(), listed(request.json, "judgements", bool)
+    rows = [*map(int, now.model.audit(n=len(said) + 1).rows)]
+    if field(request.json, "labels", str) != (labels := fingerprint(now.state.tree.labels)):
+        said = []  # they were of other labels
+    audit = now.model.audit(dict(zip(rows, said, strict=False)), n=len(rows))
+    return {"labels": labels, "next": rows[len(said) :][:1], "sentence": str(audit) if said else None}
+
+
+@_routes.post("/api/search")
+def _search() -> ResponseReturnValue:
+    if phrase := field(request.json, "phrase", str):
+        return _shelf().finder.described(_shelf().exhibits.embed(phrase))
+    return _shelf().finder.like(_now().state, listed(request.json, "like", int))
 
 # %% ../../nbs/api/workbench/app.ipynb #788f6a7a
 @_routes.get("/api/predictions")
 def _predictions() -> ResponseReturnValue:
-    return _bench().ranking(_trained())
+    return _shelf().ranking(_trained())
 
 
 @_routes.post("/api/explanations")
 def _explanation() -> ResponseReturnValue:
-    bench, number, said = _bench(), field(request.json, "id", int), field(request.json, "corrections", dict)
+    shelf, number, said = _shelf(), field(request.json, "id", int), field(request.json, "corrections", dict)
     corrections = {path: field(said, path, bool) for path in said}
-    training = None if corrections else bench.project.holdings.features  # they change no neighbour
-    found = explained(_trained(), number, bench.exhibits.features(number), corrections, training)
-    return found | {"truth": next(map(str, bench.project.holdings.examples.classes[number:][:1]), None)}
+    training = None if corrections else shelf.holdings.features  # they change no neighbour
+    found = explained(_trained(), number, shelf.exhibits.features(number), corrections, training)
+    return found | {"truth": next(iter(given_classes(_now().model, shelf.holdings)[number:]), None)}
 
 
 @_routes.post("/api/uploads")
 def _upload() -> ResponseReturnValue:
-    return {"id": _bench().exhibits.upload(request.get_data())}
+    return {"id": _shelf().exhibits.upload(request.get_data())}
 
 
 _EXPORTS = {
@@ -219,10 +304,10 @@ def _error(error: Exception) -> ResponseReturnValue:
     return {"error": "The workbench has a fault, which its terminal shows. Your edits are kept."}, 500
 
 
-def create_app(bench: Bench) -> Flask:
+def create_app(bench: Bench, *, proxied: bool = False) -> Flask:
     "The workbench as a WSGI application."
     app = Flask("hicem.workbench", static_folder=None)
     app.config["MAX_CONTENT_LENGTH"], app.extensions["bench"] = UPLOAD_BYTES, bench
-    guard(app, bench.token)
+    guard(app, bench.token, proxied=proxied)
     app.register_blueprint(_routes, url_prefix=f"/{bench.token}")
     return app

@@ -20,6 +20,7 @@ from PIL import Image
 from ..backbones.base import Backbone
 from ..backbones.encoder import ImageEncoder
 from ..estimator.classifier import Estimator
+from ..estimator.describing import Examples
 from ..estimator.pictures import regions
 from ..explain.regions import small_jpeg, spotlight
 from ..project.holdings import Holdings
@@ -35,6 +36,12 @@ SMALL, LARGE = 320, 1024  # pixels
 class _Upload(NamedTuple):
     features: Array
     content: Image.Image | str
+
+
+def _typed(text: str) -> str:
+    if not 0 < len(text := text.strip()) <= _LONGEST_TEXT:
+        raise ValueError(f"Type a text of 1 to {_LONGEST_TEXT:,} characters.")
+    return text
 
 
 class _Numbered:
@@ -64,8 +71,7 @@ class _Numbered:
 
     def _encoded(self, data: bytes) -> _Upload:
         if self.kind == "texts":
-            if not 0 < len(text := data.decode(errors="replace").strip()) <= _LONGEST_TEXT:
-                raise ValueError(f"Type a text of 1 to {_LONGEST_TEXT:,} characters.")
+            text = _typed(data.decode(errors="replace"))
             return _Upload(np.asarray(self._holdings.encoder.transform([text])), text)
         encoder = ImageEncoder(self._backbone(), cache=False, device=self._holdings.places.device)
         with TemporaryDirectory() as scratch:
@@ -85,6 +91,34 @@ class _Numbered:
             self._uploads = dict([*self._uploads.items(), (number, upload)][-_UPLOADS_KEPT:])
         return number
 
+# %% ../../nbs/api/workbench/exhibits.ipynb #60ebdf5e
+_READERS = "siglip", "clip", "clip-base"
+
+
+class _Worded(_Numbered):
+    @property
+    def wordless(self) -> str | None:
+        "Why no phrase can be searched for, if so."
+        if self.kind == "numbers":
+            return "This model's examples are rows of numbers, which a phrase cannot describe."
+        if not self.can_encode:
+            return "This model records no encoder to read a phrase with. Give open_workbench the encoder=."
+        if (backbone := self._holdings.source.backbone) and backbone["name"] not in _READERS:
+            return (
+                f"This model's encoder, {backbone['name']}, reads no words. "
+                "To search by a phrase, fit with --backbone siglip."
+            )
+        return None
+
+    def embed(self, phrase: str) -> Array:
+        "A phrase, among the examples' features."
+        if self.wordless:
+            raise ValueError(self.wordless)
+        with self._encoding:
+            if self.kind == "images":
+                self._backbone()  # which loads it
+            return np.asarray(Examples([], self._holdings.encoder).embed_names([_typed(phrase)])[0])
+
 # %% ../../nbs/api/workbench/exhibits.ipynb #7ca28139
 def _has_learnt(trained: Estimator, present: Estimator, path: str) -> bool:
     if path not in trained.hierarchy_.paths:
@@ -93,7 +127,7 @@ def _has_learnt(trained: Estimator, present: Estimator, path: str) -> bool:
     return bool(2 * (then & now).sum() >= (then | now).sum())
 
 
-class Exhibits(_Numbered):
+class Exhibits(_Worded):
     "What is shown of each example."
 
     def __init__(self, model: Estimator, holdings: Holdings) -> None:
@@ -105,6 +139,7 @@ class Exhibits(_Numbered):
     def cards(self, now: Snapshot, numbers: Sequence[int], columns: Sequence[int]) -> list[dict[str, Any]]:
         "What is written on each example's tile."
         paths, answered, cards = now.model.hierarchy_.paths, now.state.answer_levels().any(1), []
+        predicted = now.state.predicted()
         keys, texts, prefix = (
             self._holdings.keys,
             self._holdings.examples.texts,
@@ -121,6 +156,7 @@ class Exhibits(_Numbered):
                 paths[own[number]] for own in now.leaves.values() if is_own and own[number] >= 0
             ]
             card["answered"] = bool(is_own and answered[number])
+            card["predicted"] = bool(is_own and predicted[number])
             card["title"] = "Your own" if upload else prefix + (keys[number] or "A picture that was replaced")
             if self.kind == "texts":
                 card["text"] = upload.content if upload else texts[number]

@@ -17,21 +17,23 @@ from werkzeug import Response
 _POLICY = "default-src 'self'; img-src 'self' blob: data:; base-uri 'none'; form-action 'none'"
 
 
-def _refuse_strangers(token: str) -> None:
+def _refuse_strangers(token: str, proxied: bool) -> None:
     _, given, *rest = request.path.split("/")
     if not secrets.compare_digest(given.encode(), token.encode()):
         abort(403, "This address lacks the workbench's token. Open the one that it printed when it started.")
-    if not re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", request.headers.get("Host", "")):
+    host, by_jupyter = request.headers.get("Host", ""), proxied and "X-ProxyContextPath" in request.headers
+    if not (by_jupyter or re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", host)):
         abort(403, "The workbench answers only at 127.0.0.1 and localhost.")
     is_reading, site = request.method in ("GET", "HEAD"), request.headers.get("Sec-Fetch-Site", "none")
-    is_own = request.origin == f"http://{request.headers['Host']}" or (is_reading and request.origin is None)
+    origins = [f"http://{host}", *[f"https://{host}"] * by_jupyter]
+    is_own = request.origin in origins or (is_reading and request.origin is None)
     if not is_own or (site not in ("none", "same-origin") and not (is_reading and not any(rest))):
         abort(403, "Requests from other sites are not accepted.")
 
 
-def guard(app: Flask, token: str) -> None:
+def guard(app: Flask, token: str, *, proxied: bool = False) -> None:
     "Apply the rules to `app`, whose routes lie under `/token`."
-    app.before_request(partial(_refuse_strangers, token))
+    app.before_request(partial(_refuse_strangers, token, proxied))
 
     @app.after_request
     def add_headers(response: Response) -> Response:

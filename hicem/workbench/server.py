@@ -6,8 +6,11 @@
 __all__ = ['Workbench', 'open_workbench']
 
 # %% ../../nbs/api/workbench/server.ipynb #a5632289
+import os
 import socket
 from contextlib import ExitStack
+from html import escape
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -41,21 +44,23 @@ class Workbench:
 
     address: str
 
-    def __init__(self, project: Project, port: int) -> None:
+    def __init__(self, project: Project, port: int, jupyter: str | None = None) -> None:
         with ExitStack() as opened:
             listener = opened.enter_context(_listener(port))
             bench = Bench(project, Path(opened.enter_context(TemporaryDirectory())))
             project.holdings.space(project.now.state)  # or the first split would wait for it
             options: dict[str, Any] = {"threaded": True, "request_handler": _Quiet, "fd": listener.fileno()}
-            server = make_server("127.0.0.1", port, create_app(bench), **options)
-            self.address = f"http://127.0.0.1:{listener.getsockname()[1]}/{bench.token}/"
+            server = make_server("127.0.0.1", port, create_app(bench, proxied=bool(jupyter)), **options)
+            self._port = listener.getsockname()[1]
+            self.address = f"http://127.0.0.1:{self._port}/{bench.token}/"
+            self._proxied = jupyter and f"{jupyter}proxy/{self._port}/{bench.token}/"
             Thread(target=server.serve_forever, daemon=True).start()
-            for stop in (project.close, bench.retraining.cancel, server.shutdown):  # run last to first
-                opened.callback(stop)
+            for stop in (project.close, bench.retraining.cancel, bench.updating.cancel, server.shutdown):
+                opened.callback(stop)  # they run from last to first
             self._opened = opened.pop_all()
 
     def close(self) -> None:
-        "Stop serving, and cancel any retraining. Every edit is already on disk."
+        "Stop serving, and cancel any retraining or update. Every edit is already on disk."
         self._opened.close()
 
     def __enter__(self) -> Self:
@@ -68,9 +73,31 @@ class Workbench:
         return f"A workbench at {self.address}"
 
     def _repr_html_(self) -> str:
-        style = "width:100%;height:85vh;border:1px solid #8888"
-        link = f'<a href="{self.address}" target="_blank">Open in a tab of its own</a>'
-        return f'<iframe src="{self.address}" title="Workbench" style="{style}"></iframe><p>{link}</p>'
+        style, address = (
+            "width:100%;height:85vh;border:1px solid #8888",
+            escape(self._proxied or self.address),
+        )
+        remedy = (
+            "If the frame stays empty, Jupyter runs on another computer. Install jupyter-server-proxy there "
+            "and restart Jupyter, or forward the port: "
+            f"<code>ssh -L {self._port}:127.0.0.1:{self._port} HOST</code>."
+        )
+        return (
+            f'<p><a href="{address}" target="_blank">Open in a tab of its own</a>. '
+            f"{'' if self._proxied else remedy}</p>"
+            f'<iframe src="{address}" title="Workbench" style="{style}"></iframe>'
+        )
+
+# %% ../../nbs/api/workbench/server.ipynb #fc0f7172
+def _proxying_jupyter() -> str | None:
+    "The path under which this kernel's Jupyter server lives, if it can pass requests on."
+    if not find_spec("jupyter_server_proxy"):
+        return None
+    from jupyter_server.serverapp import list_running_servers  # the proxy depends on it
+
+    parent = os.environ.get("JPY_PARENT_PID")
+    own = (str(server["base_url"]) for server in list_running_servers() if str(server["pid"]) == parent)
+    return next(own, os.environ.get("JUPYTERHUB_SERVICE_PREFIX"))
 
 # %% ../../nbs/api/workbench/server.ipynb #a7f549a6
 _OPEN: dict[Path, Workbench] = {}
@@ -97,5 +124,5 @@ def open_workbench(
     project = Project(place, Places(weights, image_folder=pictures))
     if X is not None:
         attach_examples(project, X, images, texts, encoder)
-    _OPEN[place] = Workbench(project, port)
+    _OPEN[place] = Workbench(project, port, _proxying_jupyter())
     return _OPEN[place]

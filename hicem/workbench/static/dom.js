@@ -60,7 +60,7 @@ export function dialog(heading, content, { submit, verb, wide = false } = {}) {
   const box = h("dialog", { class: wide && "wide", "aria-label": heading, onclose: () => dismiss(box) }, form);
   document.body.append(box);
   box.showModal();
-  box.querySelector("input")?.select();
+  box.querySelector("input:not([type=checkbox])")?.select();
   return box;
 }
 

@@ -1,11 +1,11 @@
-// Dragging examples onto a group moves them, and dragging a group onto its sibling offers to merge the two.
+// Dragging examples onto a group or a class moves them, and dragging a group onto its sibling offers to merge the two.
 import { count, h } from "./dom.js";
 import { merge, move } from "./edits.js";
-import { showError, state, topOf } from "./store.js";
+import { isClass, showError, state } from "./store.js";
 
 let dragged = null;
 
-// `what` has the `path` of a group or of the page, and perhaps some `rows`.
+// `what` has the `path` of a group, or some `rows`.
 export function startDrag(event, what) {
   dragged = { ...what, revision: state.revision };
   event.stopPropagation();
@@ -22,8 +22,8 @@ document.addEventListener("dragend", () => (dragged = null));
 
 function accepts(node) {
   const from = state.byPath.get(dragged?.path);
+  if (dragged?.rows) return node.parent !== null || state.byClass;
   if (!from || node.parent === null) return false;
-  if (dragged.rows) return !state.byClass || topOf(from) === topOf(node);
   return from.path !== node.path && from.parent === node.parent && from.positive === node.positive;
 }
 
@@ -41,7 +41,7 @@ export const dragAndDrop = (node) => ({
     event.preventDefault();
     event.currentTarget.classList.remove("target");
     if (!accepts(node)) return;
-    if (dragged.rows) move(dragged.rows, { to: node.path }, dragged.revision).catch(showError);
+    if (dragged.rows) move(dragged.rows, { to: node.path, onlyClass: isClass(node) }, dragged.revision).catch(showError);
     else merge([node, state.byPath.get(dragged.path)]);
   },
 });

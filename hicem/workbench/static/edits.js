@@ -1,7 +1,7 @@
 // The dialogs that make edits. Each keeps the revision at which it was opened.
-import { button, count, dialog, h } from "./dom.js";
+import { button, count, dialog, fill, h } from "./dom.js";
 import { strip } from "./examples.js";
-import { childrenOf, edit, state } from "./store.js";
+import { childrenOf, edit, isClass, state } from "./store.js";
 
 const KEYS = [..."1234567890abcdefgijlopqrtuvwxy"]; // H, K, M, N, S and Z have other uses
 
@@ -78,22 +78,45 @@ function spreadOption(checked) {
   return [box, h("label", { class: "row" }, box, "Bring along the examples that are alike")];
 }
 
-export function moveDialog(rows, top) {
-  const { revision } = state;
-  const targets = leavesUnder(top).filter((node) => node !== top);
-  const none = h("p", {}, `${top.title} has no groups yet. Choose “New group” instead.`);
-  const [spread, option] = spreadOption(false);
-  const content = (attempt) => (targets.length ? [choices(targets, (node) => attempt(() => move(rows, { to: node.path, keep: true }, revision, spread.checked))), option] : none);
-  dialog(`Move ${count(rows.length, "example")} to`, content, { wide: true });
+// A list of the classes, which starts at the commonest of `tops`, or with `elsewhere` at another.
+function classField(tops, onchange, elsewhere = false) {
+  const all = childrenOf(null);
+  const held = (node) => tops.filter((top) => top.path === node.path).length;
+  const first = all.toSorted((a, b) => (held(b) - held(a)) * (elsewhere ? -1 : 1))[0];
+  const list = h("select", { onchange: changed, autofocus: elsewhere }, all.map((node) => h("option", { selected: node === first }, node.name)));
+  const note = h("span", { class: "behind", role: "status" });
+  function changed() {
+    const top = all[list.selectedIndex];
+    const leaving = state.byClass ? tops.length - held(top) : 0;
+    fill(note, leaving > 0 && `This changes the class of ${count(leaving, "example")}.`);
+    onchange(top);
+  }
+  changed();
+  return all.length > 1 && h("div", { class: "row" }, h("label", { class: "row" }, state.byClass ? "Class" : "Concept", list), note);
 }
 
-// `place` is where the group goes: {to: its parent's path, positive}. An answer spreads, and may replace a guessed
-// group. A selection was picked out of its group, so that group stays.
-export function newGroup(rows, place, { spreads = false } = {}) {
+// `tops` holds the top-level node of each of the `rows`.
+export function moveDialog(rows, tops, { elsewhere = false } = {}) {
+  const { revision } = state;
+  const [spread, option] = spreadOption(false);
+  const targets = h("div");
+  function content(attempt) {
+    const pick = (node) => attempt(() => move(rows, { to: node.path, keep: true, onlyClass: isClass(node) }, revision, spread.checked));
+    return [classField(tops, (top) => fill(targets, choices(leavesUnder(top), pick)), elsewhere), targets, option];
+  }
+  const box = dialog(`Move ${count(rows.length, "example")} to`, content, { wide: true });
+  if (!elsewhere) box.querySelector(".choice").focus(); // in the list, a letter would pick a class
+}
+
+// `place` is where the group goes: {to: its parent's path, positive}; without one, the person picks among the classes.
+// An answer spreads, and may replace a guessed group. A selection was picked out of its group, so that group stays.
+export function newGroup(rows, place, { spreads = false, tops } = {}) {
   const [input, field] = nameField("");
   const [spread, option] = spreadOption(spreads);
+  const heading = place ? `New group in ${state.byPath.get(place.to).title}` : "New group";
+  const parent = !place && classField(tops, (top) => (place = { to: top.path }));
   const create = (revision) => move(rows, { ...place, name: input.value, keep: !spreads }, revision, spread.checked);
-  editDialog(`New group in ${state.byPath.get(place.to).title}`, [field, option], "Create", create, input);
+  editDialog(heading, [field, parent, option], "Create", create, input);
 }
 
 export function mergeDialog(node) {

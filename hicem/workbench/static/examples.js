@@ -4,11 +4,12 @@ import { api, query, request, state } from "./store.js";
 
 export const cards = (ids, columns = []) => api("cards", { ids, columns });
 export const groupsOf = (card) => card.groups.map((path) => state.byPath.get(path)).filter(Boolean);
+export const predictedMark = (card) => card.predicted && h("small", { class: "mark", title: "No class was given for this example" }, "class predicted");
 const figure = (value) => value.toLocaleString("en", { maximumSignificantDigits: 4 });
 
 function picture(id, size, alt = "") {
   const onerror = ({ target }) => target.replaceWith(h("span", { class: "missing", title: "No picture" }, "?"));
-  return h("img", { loading: "lazy", draggable: "false", alt, onerror, src: `pictures/${size}/${id}` });
+  return h("img", { loading: "lazy", draggable: "false", alt, onerror, src: `pictures/${size}/${id}?edition=${state.edition}` });
 }
 
 export function strip(node, most) {
@@ -34,7 +35,7 @@ export function stage(card, path) {
     if (heat && control.getAttribute("aria-pressed") === "true") fill(shown, heat);
   }
   const control = button("Heat map", toggle, { key: "h", "aria-pressed": "false" });
-  const caption = h("figcaption", { class: "row" }, h("span", { class: "faint grow", dir: "auto" }, card.title));
+  const caption = h("figcaption", { class: "row" }, h("span", { class: "faint grow", dir: "auto" }, card.title), predictedMark(card));
   if (state.kind === "images" && state.canEncode && path) caption.append(control);
   return h("figure", {}, shown, caption);
 }

@@ -1,6 +1,7 @@
 // A grid of examples that loads as one scrolls, and in which one selects with the mouse or the keys.
 import { button, count, empty, fill, h } from "./dom.js";
-import { cards, content, enlarge } from "./examples.js";
+import { moveDialog, newGroup } from "./edits.js";
+import { cards, content, enlarge, predictedMark } from "./examples.js";
 import { startDrag } from "./dragging.js";
 import { state } from "./store.js";
 
@@ -34,11 +35,11 @@ export async function gallery(ids, memory, { columns, path, caption, choose, sel
     const events = { onclick: (event) => activate(n, event) };
     if (selection) {
       events.ondblclick = () => enlarge(loaded, n, path);
-      events.ondragstart = (event) => startDrag(event, { rows: selection.has(card.id) ? selection.ids() : [card.id], path });
+      events.ondragstart = (event) => startDrag(event, { rows: selection.has(card.id) ? selection.ids() : [card.id] });
     }
     const own = { class: "tile", role: "option", title: card.title, "data-id": `tile ${n}`, "data-example": card.id, draggable: String(!!selection) };
     const words = caption?.(card);
-    return h("div", { ...own, ...events }, content(card), card.answered && h("span", { class: "tick", title: "You placed this" }, "✓"), words && h("span", { class: "caption", dir: "auto" }, words));
+    return h("div", { ...own, ...events }, content(card), card.answered && h("span", { class: "tick", title: "You placed this" }, "✓"), words && h("span", { class: "caption", dir: "auto" }, words), predictedMark(card));
   }
 
   async function load(howMany) {
@@ -100,4 +101,26 @@ export function makeSelection() {
     keepOnly: changing((ids) => chosen.forEach((id) => ids.has(id) || chosen.delete(id))),
     clear: changing(() => chosen.clear()),
   };
+}
+
+// What can be done with a selection. `topsOf` gives the top-level nodes of some rows, and `place` is that of a new group.
+export function selectionBar(selection, topsOf, { place, everything } = {}) {
+  const withRows = (act) => () => act(selection.ids(), topsOf(selection.ids()));
+  const actions = [
+    button("Move to", withRows(moveDialog), { key: "m" }),
+    button("New group", withRows((rows, tops) => newGroup(rows, place, { tops })), { key: "n" }),
+    button("More like this", withRows((detail) => document.dispatchEvent(new CustomEvent("like", { detail }))), { key: "l" }),
+    button("Clear", selection.clear, { key: "c" }),
+  ];
+  const summary = h("span", { class: "grow", role: "status" });
+  function update() {
+    const n = selection.ids().length;
+    actions.forEach((action) => (action.disabled = !n));
+    fill(summary, n ? `${count(n, "example")} selected. Drag to the tree, or:` : "Click or Shift-click to select; double-click to enlarge.");
+  }
+  selection.listeners.set("bar", update);
+  update();
+  const resize = () => smaller.setAttribute("aria-pressed", document.body.classList.toggle("dense"));
+  const smaller = button("Smaller", resize, { key: "-", "aria-pressed": String(document.body.classList.contains("dense")) });
+  return h("div", { class: "bar" }, summary, state.kind === "images" && smaller, everything && button("Select all", () => selection.add(everything)), actions);
 }

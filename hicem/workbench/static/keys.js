@@ -20,7 +20,7 @@ export function showKeys() {
 export function onShortcut(event) {
   const box = document.querySelector("dialog[open]");
   const key = event.key.toLowerCase();
-  if (event.repeat || event.altKey || event.target.matches("input:not([type=checkbox], [type=file])")) return;
+  if (event.repeat || event.altKey || event.target.matches("select, input:not([type=checkbox], [type=file])")) return;
   const steps = { z: event.shiftKey ? "redo" : "undo", y: "redo" };
   const own = [...(box ?? document).querySelectorAll("[aria-keyshortcuts]")].find((control) => control.getAttribute("aria-keyshortcuts") === key);
   const control = event.ctrlKey || event.metaKey ? !box && document.getElementById(steps[key]) : own;

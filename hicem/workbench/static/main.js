@@ -5,10 +5,12 @@ import { drawTraining, modelPage, tellSpread } from "./model.js";
 import { nodePage } from "./node.js";
 import { predictionsPage } from "./predictions.js";
 import { questionsPage } from "./questions.js";
+import { searchPage } from "./search.js";
 import { address, edit, showError, state, watch } from "./store.js";
 import { drawTree, overview, walkTree } from "./tree.js";
+import { drawUpdating, updatePage } from "./update.js";
 
-const PAGES = new Map(Object.entries({ node: nodePage, questions: questionsPage, predictions: predictionsPage, model: modelPage }));
+const PAGES = new Map(Object.entries({ node: nodePage, questions: questionsPage, search: searchPage, predictions: predictionsPage, update: updatePage, model: modelPage }));
 const main = document.querySelector("main");
 const [tree, banners, training, undo, redo] = ["tree", "banners", "training", "undo", "redo"].map((id) => document.getElementById(id));
 let memory = {}; // the page's own, until another is opened
@@ -45,7 +47,7 @@ async function draw({ isNew = false } = {}) {
   const slow = isNew && setTimeout(() => own === turn && fill(main, empty("Loading…")), 400);
   let page;
   try {
-    page = await (PAGES.get(name) ?? overview)(parameters, memory, draw);
+    page = await (state.updating ? updatePage : (PAGES.get(name) ?? overview))(parameters, memory, draw);
   } catch (error) {
     page = empty(error.message, " ", button("Try again", draw));
   }
@@ -76,9 +78,18 @@ function onStatus() {
   Object.assign(undo, { disabled: !last, title: last ? `Undo: ${last}` : "" });
   Object.assign(redo, { disabled: !next, title: next ? `Redo: ${next}` : "" });
   drawTraining(training);
+  drawUpdating();
+}
+
+// After an update a number means another example, so nothing that holds one may stay.
+function onEdition() {
+  memory = {};
+  document.querySelectorAll("dialog").forEach((box) => box.close());
+  if (document.querySelector("#message.offer")) tell("");
 }
 
 document.addEventListener("tree", onTree);
+document.addEventListener("edition", onEdition);
 document.addEventListener("spread", tellSpread);
 document.addEventListener("status", onStatus);
 document.addEventListener("moved", () => memory.selection?.clear());

@@ -1,8 +1,8 @@
 // One node's page: its name, what can be done to it, and its examples.
-import { button, count, fill, h } from "./dom.js";
-import { drop, mergeDialog, moveDialog, newGroup, rename, split } from "./edits.js";
+import { button, h } from "./dom.js";
+import { drop, mergeDialog, rename, split } from "./edits.js";
 import { groupsOf } from "./examples.js";
-import { gallery, makeSelection } from "./gallery.js";
+import { gallery, makeSelection, selectionBar } from "./gallery.js";
 import { mapView } from "./map.js";
 import { address, api, childrenOf, edit, isClass, query, showError, state, topOf } from "./store.js";
 import { childRows, figures, shownName } from "./tree.js";
@@ -35,28 +35,6 @@ function heading(node, children) {
   ];
 }
 
-function selectionBar(node, children, selection, everything) {
-  const bar = h("div", { class: "bar" });
-  const isParent = children.length > 0 || node.parent === null;
-  const place = isParent ? { to: node.path } : { to: node.parent, positive: node.positive };
-  const actions = [
-    button("Move to", () => moveDialog(selection.ids(), topOf(node)), { key: "m" }),
-    button("New group", () => newGroup(selection.ids(), place), { key: "n" }),
-    button("Clear", selection.clear, { key: "c" }),
-  ];
-  const summary = h("span", { class: "grow", role: "status" });
-  function update() {
-    const n = selection.ids().length;
-    actions.forEach((action) => (action.disabled = !n));
-    fill(summary, n ? `${count(n, "example")} selected. Drag to the tree, or:` : "Click or Shift-click to select; double-click to enlarge.");
-  }
-  selection.listeners.set("bar", update);
-  update();
-  const resize = () => smaller.setAttribute("aria-pressed", document.body.classList.toggle("dense"));
-  const smaller = button("Smaller", resize, { key: "-", "aria-pressed": String(document.body.classList.contains("dense")) });
-  return fill(bar, summary, state.kind === "images" && smaller, everything && button("Select all", () => selection.add(everything)), actions);
-}
-
 export async function nodePage(parameters, memory) {
   const node = state.byPath.get(parameters.get("path"));
   const children = childrenOf(node.path);
@@ -70,8 +48,10 @@ export async function nodePage(parameters, memory) {
   const selection = (memory.selection ??= makeSelection());
   const caption = (card) => groupsOf(card).filter((own) => topOf(own) === topOf(node) && own !== node).map(shownName).join(", ");
   const options = { path: node.path, selection, caption };
-  if (tab === "map") return [top, mapView(node, memory, options), selectionBar(node, children, selection)];
+  const place = children.length > 0 || node.parent === null ? { to: node.path } : { to: node.parent, positive: node.positive };
+  const bar = (everything) => selectionBar(selection, (rows) => rows.map(() => topOf(node)), { place, everything });
+  if (tab === "map") return [top, mapView(node, memory, options), bar()];
   const { ids, columns } = await api(`examples/${tab}${query(node.path)}`);
   selection.keepOnly(new Set(ids)); // an undo, or another tab, may have taken some away
-  return [top, h("p", { class: "faint" }, ADVICE[tab]), await gallery(ids, memory, { ...options, columns }), selectionBar(node, children, selection, ids)];
+  return [top, h("p", { class: "faint" }, ADVICE[tab]), await gallery(ids, memory, { ...options, columns }), bar(ids)];
 }

@@ -25,13 +25,15 @@ export const address = (path, tab) => `#/node${query(path)}${tab ? `&tab=${tab}`
 
 export function adopt(next) {
   if (next.version < state.version) return; // a slow answer, overtaken by a later one
-  const changed = next.version !== state.version;
+  const changed = next.version !== state.version || !next.updating !== !state.updating || next.updated.failure !== state.updated.failure;
+  const renumbered = next.edition && state.edition && next.edition !== state.edition;
   const earlier = state.nodes;
   if (document.getElementById("message").textContent.startsWith(UNREACHABLE)) tell("");
   Object.assign(state, next, { offline: null });
   if (next.nodes) state.byPath = new Map(next.nodes.map((node) => [node.path, node]));
   announce("status");
-  if (changed) announce("tree", earlier);
+  if (renumbered) announce("edition");
+  if (changed || renumbered) announce("tree", earlier);
 }
 
 let editing = false;
