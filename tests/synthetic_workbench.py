@@ -31,6 +31,14 @@ def fit_swatches(folder):
     hicem("fit", folder / "photos", *quick, "--out", folder / "model")
 
 
+def add_swatches(folder, colour, count, start=100):
+    "Writes more pictures of a colour, unlike any with another `start`."
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(start, start + count):
+        pixels = np.random.default_rng(number).normal(COLOURS[colour], 6, (12, 12, 3)).clip(0, 255)
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{colour}{number}.png")
+
+
 def colours(names):
     return np.array([re.search(r"([a-z]+)\d+\.png", name)[1] for name in names])
 

@@ -133,7 +133,7 @@ def test_a_stale_edit_is_refused_with_the_reason(client):
         ({"action": "split", "path": "warm/1", "n": "2"}, "needs 'n'"),
         ({"action": "merge", "paths": ["warm/1"], "name": "x"}, "two or more"),
         ({"action": "move", "rows": [160], "to": "warm/1"}, "no training row 160"),
-        ({"action": "move", "rows": [0], "to": "warm/1"}, "Image train/cold/blue0.png cannot be"),
+        ({"action": "move", "rows": [*range(40)], "to": "warm/1"}, "Image train/cold/blue0.png would leave"),
         ({"action": "move", "rows": [50], "to": "warm", "name": "2"}, "There is already"),
         ({"action": "save"}, "no edit called"),
     ],

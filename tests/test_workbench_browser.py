@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from synthetic_workbench import AWKWARD, colours, path_of, same_model
+from synthetic_workbench import AWKWARD, add_swatches, colours, path_of, same_model
 from test_commands import hicem
 
 from hicem import HiCEMClassifier, load
@@ -174,6 +174,90 @@ def test_every_edit_and_its_undo_reach_the_export_and_the_model(page, swatch_mod
     click(page, "Go back to the first fit")
     assert exported(page).equals(versions[0]) and same_model(load(swatch_model), first, features)
     assert page.title().endswith("workbench")
+
+
+def answer_by_key(page, key):
+    page.wait_for_timeout(600)  # a hasty key answers nothing
+    press(page, key)
+
+
+def test_an_update_a_suspect_and_a_search_reach_the_exported_labels(page, swatch_model):
+    more, red = swatch_model.parent / "more", path_of(swatch_model, "red")
+    add_swatches(more / "cold", "blue", 6)
+    add_swatches(more / "cold", "red", 1, 200)  # a mistake
+    add_swatches(more, "green", 2, 300)  # these have no class
+    visit(page, red)
+    press(page, "r", *"red", "Enter")
+    before = exported(page)
+
+    click(page, "Update", "link")
+    page.get_by_label("The path of a folder").fill(str(more))
+    click(page, "Take it in")
+    expect(page.get_by_role("heading", name="What changed")).to_be_visible()
+    expect(in_tree(page, "cold")).to_contain_text("47")
+    visit(page, "warm", "All")
+    page.locator(".tile").nth(59).scroll_into_view_if_needed()
+    page.locator(".tile").nth(119).scroll_into_view_if_needed()
+    expect(page.locator(".tile")).to_have_count(122)
+    marked = page.locator(".tile:has(.mark)").evaluate_all("all => all.map(tile => tile.title)")
+    assert sorted(marked) == ["more/green300.png", "more/green301.png"]
+
+    click(page, "Questions", "link")
+    click(page, "Suspects", "link")
+    expect(page.locator("figcaption span")).to_have_text("more/cold/red200.png")
+    answer_by_key(page, "2")
+    expect(page.locator("main")).to_contain_text("nothing left to ask")
+    press(page, "Control+z")
+    expect(page.locator("figcaption span")).to_have_text("more/cold/red200.png")
+    press(page, "Control+Shift+z")
+
+    visit(page, "cold", "All")
+    page.locator(".tile[title='more/cold/blue100.png']").click()
+    press(page, "l")
+    expect(page.locator("main")).to_contain_text("reads no words")
+    page.locator(".tile").nth(0).click()
+    page.locator(".tile").nth(4).click(modifiers=["Shift"])
+    found = selected(page)
+    assert found[0] == "more/cold/blue100.png" and set(colours(found)) == {"blue"}
+    press(page, "m")
+    page.get_by_label("Class").select_option("warm")
+    expect(page.locator("dialog")).to_contain_text("changes the class of 5 examples")
+    page.locator("dialog").get_by_role("button", name="red").click()
+    expect(page.locator(".tile .caption").first).to_contain_text("red")
+
+    labels = pd.read_csv(download(page, "Labels as a table"), index_col="image")["fine"]
+    assert set(labels[[*found, "more/cold/red200.png"]]) == {"warm/red"} and len(labels) == 172 + 9
+    assert set(labels[marked]) == {path_of(swatch_model, "green")}
+    kept = before.drop(found, errors="ignore")
+    assert labels[kept.index].equals(kept) and (more / "cold/red200.png").exists()
+
+
+def test_an_audit_and_an_unfamiliar_example_are_answered_by_key(page, swatch_model):
+    click(page, "Questions", "link")
+    click(page, "Audit", "link")
+    asked = []
+    for key in "1s12b1":
+        asked.append(int(page.locator(".beside").get_attribute("data-example")))
+        answer_by_key(page, key)
+    rows = (model := load(swatch_model)).audit().rows.tolist()
+    assert asked == [*rows[:5], rows[3]]
+    expect(page.locator(".figure")).to_have_text(str(model.audit({rows[n]: True for n in (0, 2, 3)})))
+
+    click(page, "Unfamiliar", "link")
+    strangest = int(page.locator(".beside").get_attribute("data-example"))
+    answer_by_key(page, "1")
+    assert load(swatch_model).answers_.index.tolist() == [strangest]
+    assert page.locator(".beside").get_attribute("data-example") != str(strangest)
+
+
+def test_an_update_from_elsewhere_clears_a_selection_and_its_dialog(page, swatch_model):
+    visit(page, "warm/1", "All")
+    page.locator(".tile").first.click()
+    press(page, "m")
+    (swatch_model.parent / "photos/train/cold/blue0.png").unlink()  # which renumbers the rest
+    hicem("update", swatch_model, swatch_model.parent / "photos")
+    expect(page.locator("dialog")).to_have_count(0)
+    expect(page.locator(".tile[aria-selected=true]")).to_have_count(0)
 
 
 def tab_to(page, name):
@@ -362,10 +446,12 @@ def test_the_news_of_an_outage_ends_with_it(page):
     expect(page.locator("body")).not_to_contain_text("cannot be reached")
 
 
-@pytest.mark.parametrize("width", [768, 2200])
+@pytest.mark.parametrize("width", [390, 768, 2200])
 def test_no_page_scrolls_sideways_and_all_examples_load(page, width):
     page.set_viewport_size({"width": width, "height": 900})
-    for view in ("", "questions", "predictions", "model", "node?path=warm&tab=map", "node?path=warm&tab=all"):
+    queues = [f"questions?tab={tab}" for tab in ("groups", "suspects", "unfamiliar", "audit")]
+    nodes = "node?path=warm&tab=map", "node?path=warm&tab=all"
+    for view in ("", *queues, "search", "predictions", "update", "model", *nodes):
         page.goto(f"{page.url.split('#')[0]}#/{view}")
         settle(page)
         assert page.evaluate(

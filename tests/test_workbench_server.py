@@ -3,11 +3,13 @@
 import json
 import socket
 import time
+from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import Request, urlopen
 
 import psutil
 import pytest
+from bs4 import BeautifulSoup
 from synthetic_workbench import same_model, served
 from test_commands import hicem
 
@@ -102,3 +104,25 @@ def test_a_taken_port_or_a_folder_without_a_model_is_named(swatch_model, tmp_pat
     port = urlsplit(open_workbench(swatch_model).address).port
     with open_workbench(swatch_model, port=port) as again:  # a cell run twice
         assert urlsplit(again.address).port == port and call(again.address, "state")["position"] == 0
+
+
+def test_jupyters_proxy_is_used_and_let_in_only_where_it_is_installed(swatch_model, monkeypatch):
+    def status(workbench, **changes):
+        "Of an edit, with the headers that jupyter-server-proxy passes on."
+        headers = {"Host": "hub.invalid", "Origin": "https://hub.invalid", "X-ProxyContextPath": "/proxy/1"}
+        try:
+            with urlopen(Request(f"{workbench.address}api/retraining/cancel", b"", headers | changes)) as answer:
+                return answer.status
+        except HTTPError as refusal:
+            return refusal.code
+
+    monkeypatch.setenv("JUPYTERHUB_SERVICE_PREFIX", "/user/ann/")
+    for is_installed in (False, True):
+        monkeypatch.setattr("hicem.workbench.server.find_spec", lambda _, found=is_installed: found)
+        with open_workbench(swatch_model) as workbench:
+            shown, own = BeautifulSoup(workbench._repr_html_(), "html.parser"), urlsplit(workbench.address)
+            proxied = f"/user/ann/proxy/{own.port}{own.path}"
+            assert shown.iframe["src"] == (proxied if is_installed else workbench.address)
+            assert ("jupyter-server-proxy" in shown.text) != is_installed
+            assert status(workbench) == (200 if is_installed else 403)
+            assert status(workbench, Origin="https://other.invalid") == 403

@@ -1,7 +1,7 @@
 // The dialogs that make edits. Each keeps the revision at which it was opened.
 import { button, count, dialog, fill, h } from "./dom.js";
 import { strip } from "./examples.js";
-import { childrenOf, edit, isClass, state } from "./store.js";
+import { childrenOf, edit, state } from "./store.js";
 
 const KEYS = [..."1234567890abcdefgijlopqrtuvwxy"]; // H, K, M, N, S and Z have other uses
 
@@ -101,7 +101,7 @@ export function moveDialog(rows, tops, { elsewhere = false } = {}) {
   const [spread, option] = spreadOption(false);
   const targets = h("div");
   function content(attempt) {
-    const pick = (node) => attempt(() => move(rows, { to: node.path, keep: true, onlyClass: isClass(node) }, revision, spread.checked));
+    const pick = (node) => attempt(() => move(rows, { to: node.path, keep: true }, revision, spread.checked));
     return [classField(tops, (top) => fill(targets, choices(leavesUnder(top), pick)), elsewhere), targets, option];
   }
   const box = dialog(`Move ${count(rows.length, "example")} to`, content, { wide: true });

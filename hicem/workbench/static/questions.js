@@ -84,20 +84,22 @@ async function queueTab(name, memory, redraw) {
   return [title, h("p", { class: "faint" }, QUEUES[name].advice), beside(card, controls)];
 }
 
-// There is no Skip, since skipping the hard ones would flatter the figure.
 async function auditTab(redraw) {
-  const { labels, next, sentence } = await api("audit", audit);
+  const { labels, next, sentence } = await api("audit", audit).catch((error) => {
+    if (error.message.includes("skipped")) audit.judgements = []; // too many to say anything
+    throw error;
+  });
   if (labels !== audit.labels) audit = { labels, judgements: [] };
   const [card] = await cards(next);
   const figure = h("p", { class: "figure", role: "status" }, sentence ?? "Judge some, to learn how many labels are right.");
   const back = button("Take back the last", () => (audit.judgements.pop(), redraw()), { key: "b", disabled: !audit.judgements.length });
   if (!card) return ["You have judged every example", figure, back];
-  const judge = afterALook((isRight) => (audit.judgements.push(isRight), redraw()));
+  const judge = afterALook((word) => (audit.judgements.push(word), redraw()));
   const label = groupsOf(card).map((node) => h("div", { class: "choice" }, h("b", { dir: "auto" }, node.title), strip(node, 4)));
   return [
     `Is this ${groupsOf(card).map((node) => node.title).join(" and ") || "none of the concepts"}?`,
-    h("p", { class: "faint" }, "These are drawn at random, and the more you judge, the narrower the interval. Nothing is saved: the audit starts again if the labels change or you reload."),
-    beside(card, h("div", { class: "choices" }, label), h("div", { class: "row" }, button("Right", () => judge(true), { key: "1" }), button("Wrong", () => judge(false), { key: "2" }), back), figure),
+    h("p", { class: "faint" }, "These are drawn at random, and the more you judge, the narrower the interval; a skip widens it. Nothing is saved: the audit starts again if the labels change or you reload."),
+    beside(card, h("div", { class: "choices" }, label), h("div", { class: "row" }, button("Right", () => judge("right"), { key: "1" }), button("Wrong", () => judge("wrong"), { key: "2" }), button("Skip", () => judge("skip"), { key: "s" }), back), figure),
   ];
 }
 

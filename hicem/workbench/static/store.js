@@ -25,7 +25,7 @@ export const address = (path, tab) => `#/node${query(path)}${tab ? `&tab=${tab}`
 
 export function adopt(next) {
   if (next.version < state.version) return; // a slow answer, overtaken by a later one
-  const changed = next.version !== state.version || !next.updating !== !state.updating || next.updated.failure !== state.updated.failure;
+  const changed = next.version !== state.version || !next.updating !== !state.updating || JSON.stringify(next.updated) !== JSON.stringify(state.updated);
   const renumbered = next.edition && state.edition && next.edition !== state.edition;
   const earlier = state.nodes;
   if (document.getElementById("message").textContent.startsWith(UNREACHABLE)) tell("");

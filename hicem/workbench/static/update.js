@@ -22,11 +22,12 @@ export function updatePage() {
   const input = h("input", { type: "text", value: typed, required: true, spellcheck: "false", "data-id": "path", oninput: () => (typed = input.value) });
   function onsubmit(event) {
     event.preventDefault();
+    fill(problem);
     api("updating/start", { path: input.value, revision: state.revision }).then(adopt, (error) => fill(problem, error.message));
   }
   return [
     heading,
-    h("p", { class: "faint" }, "Take in your folder or table as it is now, or another with more examples. Only what is new is encoded. Names and answers stay, the model is retrained, and you can undo it."),
+    h("p", { class: "faint" }, "A new folder or table is added. One that the model already has is taken as it is now, so what has left it is removed. Only what is new is encoded. Names and answers stay, the model is retrained, and you can undo it."),
     h("form", { class: "fields", onsubmit }, h("label", {}, "The path of a folder or a table, on the computer that runs the workbench", input), h("button", { class: "primary" }, "Take it in")),
     problem,
     lines && h("section", { role: "status" }, h("h2", {}, "What changed"), lines.map((line) => h("p", { dir: "auto" }, line))),
