@@ -25,8 +25,8 @@ OWN = {"Origin": "http://localhost"}
 
 
 class Client:
-    def __init__(self, folder, image_folder=None):
-        self.project = Project(folder, Places(device="cpu", image_folder=image_folder))
+    def __init__(self, folder, image_folder=None, models=None):
+        self.project = Project(folder, Places(models, device="cpu", image_folder=image_folder))
         bench = Bench(self.project, folder.with_name(f"{folder.name} downloads"))
         self.app, self.root = create_app(bench).test_client(), f"/{bench.token}"
 

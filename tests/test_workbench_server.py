@@ -111,7 +111,9 @@ def test_jupyters_proxy_is_used_and_let_in_only_where_it_is_installed(swatch_mod
         "Of an edit, with the headers that jupyter-server-proxy passes on."
         headers = {"Host": "hub.invalid", "Origin": "https://hub.invalid", "X-ProxyContextPath": "/proxy/1"}
         try:
-            with urlopen(Request(f"{workbench.address}api/retraining/cancel", b"", headers | changes)) as answer:
+            with urlopen(
+                Request(f"{workbench.address}api/retraining/cancel", b"", headers | changes)
+            ) as answer:
                 return answer.status
         except HTTPError as refusal:
             return refusal.code

@@ -52,7 +52,6 @@ class _Shelf:
         self.holdings, self.edition = holdings, secrets.token_hex(4)
         self.exhibits, self.nodes, self.finder = Exhibits(model, holdings), Nodes(holdings), Finder(holdings)
         self.ranking = lru_cache(1)(partial(doubtful_first, holdings=holdings))
-        self.suspects = lru_cache(1)(self.finder.suspects)
 
 
 class Bench:
@@ -135,7 +134,7 @@ def _state() -> dict[str, Any]:
         "report": history.notes.get(history.steps[history.last_trained()].recipe.network, {}).get("report"),
         "nodes": [node | {"sayings": exhibits.sayings(node["strip"])} for node in bench.tree(now)],
         "byClass": now.state.by_class,
-        "answers": int(now.state.answer_levels().any(1).sum()),
+        "answers": int((now.state.answer_levels().any(1) | now.state.told_classes()).sum()),
         "kind": exhibits.kind,
         "canEncode": exhibits.can_encode,
         "wordless": exhibits.wordless,
@@ -151,7 +150,7 @@ def _state() -> dict[str, Any]:
 def _edit() -> ResponseReturnValue:
     before = _bench().project.refresh()
     carry_out(_bench().project, request.json)
-    spreads = field(request.json, "action", str) == "answer"
+    spreads = field(request.json, "action", str) == "answer" or request.json.get("onlyClass") is True
     return _state() | {
         "moved": also_moved(before, _now(), listed(request.json, "rows", int)) if spreads else []
     }
@@ -236,17 +235,18 @@ def _unfamiliar() -> ResponseReturnValue:
 
 @_routes.get("/api/suspects")
 def _suspects() -> ResponseReturnValue:
-    return _shelf().suspects(_now().model) if _now().state.by_class else []
+    return _shelf().finder.suspects(_now().model) if _now().state.by_class else []
 
 
 @_routes.post("/api/audit")
 def _audit() -> ResponseReturnValue:
-    now, said = _now(), listed(request.json, "judgements", bool)
-    rows = [*map(int, now.model.audit(n=len(said) + 1).rows)]
-    if field(request.json, "labels", str) != (labels := fingerprint(now.state.tree.labels)):
+    now, said = _now(), listed(request.json, "judgements", str)
+    if field(request.json, "labels", str) != (labels := fingerprint(now.state.tree.labels == 1)):
         said = []  # they were of other labels
-    audit = now.model.audit(dict(zip(rows, said, strict=False)), n=len(rows))
-    return {"labels": labels, "next": rows[len(said) :][:1], "sentence": str(audit) if said else None}
+    rows = now.model.audit(n=len(said) + 1).rows.tolist()
+    verdicts = {row: word == "right" for row, word in zip(rows, said, strict=False) if word != "skip"}
+    sentence = str(now.model.audit(verdicts)) if verdicts else None
+    return {"labels": labels, "next": rows[len(said) :], "sentence": sentence}
 
 
 @_routes.post("/api/search")

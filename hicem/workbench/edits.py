@@ -70,6 +70,11 @@ def _of_rows(action: str, request: Any, hierarchy: Hierarchy, holdings: Holdings
             raise ValueError(f"{name!r} is no answer. Skip the question, or give the group another name.")
         path += "/" + path_step(name, side.positive)
         place += f" \N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK} {name}"
+    elif request.get("onlyClass") is True:  # the estimator picks the group
+        kinds = dict.fromkeys(rows, f"{path}/?")
+        return f"Give {len(rows):,} the class {place}", lambda model: model.answer(
+            holdings.space(model.state_), kinds
+        )
     if action == "move":
         return f"Move {len(rows):,} to {place}", lambda model: model.move(rows, path)
     given, summary = dict.fromkeys(rows, path), f"Answer {place} for {len(rows):,}, and spread it"

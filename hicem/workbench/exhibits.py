@@ -139,7 +139,7 @@ class Exhibits(_Worded):
     def cards(self, now: Snapshot, numbers: Sequence[int], columns: Sequence[int]) -> list[dict[str, Any]]:
         "What is written on each example's tile."
         paths, answered, cards = now.model.hierarchy_.paths, now.state.answer_levels().any(1), []
-        predicted = now.state.predicted()
+        predicted, confirmed = now.state.predicted(), now.state.told_classes()
         keys, texts, prefix = (
             self._holdings.keys,
             self._holdings.examples.texts,
@@ -157,6 +157,7 @@ class Exhibits(_Worded):
             ]
             card["answered"] = bool(is_own and answered[number])
             card["predicted"] = bool(is_own and predicted[number])
+            card["confirmed"] = bool(is_own and confirmed[number])
             card["title"] = "Your own" if upload else prefix + (keys[number] or "A picture that was replaced")
             if self.kind == "texts":
                 card["text"] = upload.content if upload else texts[number]

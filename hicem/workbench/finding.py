@@ -17,7 +17,7 @@ from ..estimator.familiarity import nearest_first, strangest_first
 from ..estimator.fitted import as_fitted
 from ..estimator.state import State
 from ..project.holdings import Holdings
-from ..support.storage import Array
+from ..support.storage import Array, fingerprint
 
 # %% ../../nbs/api/workbench/finding.ipynb #18ec4908
 _FOUND = 300
@@ -29,6 +29,7 @@ class Finder:
     def __init__(self, holdings: Holdings) -> None:
         self._holdings = holdings
         self._strangest: Array | None = None  # no edit changes it
+        self._suspects: tuple[str, list[dict[str, Any]]] = "", []  # under a digest of the classes
 
     def unfamiliar(self, state: State) -> list[int]:
         "The strangest rows that have no answer."
@@ -38,9 +39,11 @@ class Finder:
 
     def suspects(self, model: Estimator) -> list[dict[str, Any]]:
         "As JSON: each row whose class is doubted, with the path of the likelier one."
-        found = model.suspects(as_fitted(model, self._holdings.features))
-        paths = dict(zip(model.classes_, model.hierarchy_.paths, strict=False))
-        return [{"id": int(row.row), "suggested": paths[row.suggested]} for row in found.itertuples()]
+        state, paths = model.state_, dict(zip(model.classes_, model.hierarchy_.paths, strict=False))
+        if (key := fingerprint(state.targets, state.told_classes())) != self._suspects[0]:
+            found = model.suspects(as_fitted(model, self._holdings.features)).itertuples()
+            self._suspects = key, [{"id": int(own.row), "suggested": paths[own.suggested]} for own in found]
+        return self._suspects[1]
 
     def like(self, state: State, rows: Sequence[int]) -> list[int]:
         "`rows`, and those that are most like them."
