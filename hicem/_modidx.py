@@ -458,6 +458,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                    'hicem.cli.reading.reading_lines': ('api/cli/reading.html#reading_lines', 'hicem/cli/reading.py')},
             'hicem.cli.review': { 'hicem.cli.review._accuracy': ('api/cli/review.html#_accuracy', 'hicem/cli/review.py'),
                                   'hicem.cli.review._chosen': ('api/cli/review.html#_chosen', 'hicem/cli/review.py'),
+                                  'hicem.cli.review._classes': ('api/cli/review.html#_classes', 'hicem/cli/review.py'),
                                   'hicem.cli.review._lit': ('api/cli/review.html#_lit', 'hicem/cli/review.py'),
                                   'hicem.cli.review._number': ('api/cli/review.html#_number', 'hicem/cli/review.py'),
                                   'hicem.cli.review._numbers': ('api/cli/review.html#_numbers', 'hicem/cli/review.py'),

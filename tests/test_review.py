@@ -7,6 +7,7 @@ from bs4 import BeautifulSoup
 from playwright.sync_api import sync_playwright
 from test_commands import hicem
 
+from hicem import load
 from hicem.paper.show.screens import find_chromium
 
 
@@ -34,3 +35,10 @@ def test_a_picture_is_enlarged_and_put_back_by_mouse_and_by_key(swatch_model, wi
             assert picture.bounding_box() == {"x": 0, "y": 0, "width": width, "height": 800}
             toggle()
             assert picture.bounding_box() == small
+
+
+def test_a_picture_is_captioned_with_the_class_that_an_answer_gave_it(swatch_model):
+    model = load(swatch_model)
+    model.move([0], "warm/odd").save(swatch_model)
+    hicem("review", swatch_model)
+    assert 'title="blue0.png: warm"' in (swatch_model / "review.html").read_text("utf-8")

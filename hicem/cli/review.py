@@ -62,15 +62,23 @@ def _numbers(state: State, column: int, features: Array, names: Sequence[str]) -
     }
 
 # %% ../../nbs/api/cli/review.ipynb #d2beb33d
+def _classes(state: State, source: Source) -> list[str]:
+    "Each training row's class as it stands, if the examples are known."
+    if not source.examples:
+        return []
+    if state.by_class:
+        marks, names = np.where(state.predicted(), " (predicted)", ""), state.tree.hierarchy.names
+        return [names[target] + mark for target, mark in zip(state.targets, marks, strict=True)]
+    return [str(own) or "none given" for own in source.examples.classes]
+
+
 def _sections(
     state: State, source: Source, features: Array | None, among: Collection[int]
 ) -> Iterator[dict[str, Any]]:
-    hierarchy, names = state.tree.hierarchy, source.layout.features
+    hierarchy, names, given = state.tree.hierarchy, source.layout.features, _classes(state, source)
     for column, (figures, groups) in sorted(concept_views(state).items()):
         members, side = np.concatenate(groups).tolist(), hierarchy.parents[column]
-        classes = Counter(
-            source.examples.classes[row] for row in members if source.examples and not state.by_class
-        )
+        classes = Counter(given[row] for row in members if given and not state.by_class)
         yield figures | {
             "column": column,
             "title": "/".join(trail(hierarchy, column)),
@@ -124,7 +132,7 @@ def review_page(
         {"title": title, "source": source, "views": views, "n_top": state.tree.hierarchy.n_top},
         folder=shlex.quote(str(folder or title)),
         accuracy=_accuracy(state, source),
-        classes=examples and examples.classes,
+        classes=_classes(state, source),
         table_rows=examples and examples.rows,
         texts=examples and examples.texts,
         files=[Path(key).name for key in examples.keys]

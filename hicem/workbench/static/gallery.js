@@ -116,7 +116,7 @@ export function selectionBar(selection, topsOf, { place, everything } = {}) {
   function update() {
     const n = selection.ids().length;
     actions.forEach((action) => (action.disabled = !n));
-    fill(summary, n ? `${count(n, "example")} selected. Drag to the tree, or:` : "Click or Shift-click to select; double-click to enlarge.");
+    fill(summary, n ? `${count(n, "example")} selected` : "Click to select; double-click to enlarge.");
   }
   selection.listeners.set("bar", update);
   update();

@@ -40,6 +40,7 @@ async function draw({ isNew = false } = {}) {
   }
   if (isNew) memory = {};
   for (const link of document.querySelectorAll("[data-view]")) link.ariaCurrent = link.dataset.view === (path || !PAGES.has(name) ? "tree" : name) ? "page" : null;
+  document.body.classList.toggle("in-node", !!path);
   drawTree(tree, path);
   if (isNew) tree.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   main.ariaBusy = "true";
@@ -77,6 +78,7 @@ function onStatus() {
   const [last, next] = [state.position > 0 && state.summaries[state.position], state.summaries[state.position + 1]];
   Object.assign(undo, { disabled: !last, title: last ? `Undo: ${last}` : "" });
   Object.assign(redo, { disabled: !next, title: next ? `Redo: ${next}` : "" });
+  training.hidden = !!state.updating;
   drawTraining(training);
   drawUpdating();
 }

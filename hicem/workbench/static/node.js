@@ -10,7 +10,7 @@ import { childRows, figures, shownName } from "./tree.js";
 const ADVICE = {
   typical: "The examples at the heart of the group.",
   borderline: "The examples whose neighbours are most often in another group. Mistakes gather here.",
-  all: "From the most typical to the least.",
+  all: "From the most typical to the least. Shift-click selects a run, and a selection can be dragged to the tree.",
   loose: "These have no group, since theirs was dropped or none was found.",
 };
 

@@ -2,7 +2,7 @@
 import { button, count, empty, h } from "./dom.js";
 import { choices, leavesUnder, move, moveDialog, newGroup } from "./edits.js";
 import { cards, groupsOf, stage, strip } from "./examples.js";
-import { api, childrenOf, showError, state, topOf } from "./store.js";
+import { api, childrenOf, isClass, showError, state, topOf } from "./store.js";
 
 const TIME_TO_LOOK = 500; // ms. An answer that comes sooner was meant for the question before.
 let skipped = {}; // for each queue
@@ -20,7 +20,7 @@ function afterALook(act) {
 // An answer about a typical example spreads. One about an odd example says little of any other.
 function whichKind(card, skip, spreads) {
   const [tops, { revision }] = [topsOf(card), state];
-  const answer = afterALook((node) => move([card.id], { to: node.path }, revision, spreads));
+  const answer = afterALook((node) => move([card.id], { to: node.path }, revision, spreads && !isClass(node)));
   const create = (top, n) => button(tops.length > 1 ? `New group in ${top.name}` : "New group", () => newGroup([card.id], { to: top.path }, { spreads }), { key: n ? null : "n" });
   const other = state.byClass && childrenOf(null).length > 1 && button("Another class", () => moveDialog([card.id], tops, { elsewhere: true }), { key: "m" });
   const title = tops.length ? `${tops.map((top) => top.name).join(" or ")}${card.predicted ? " (predicted)" : ""}: which kind is this?` : "This has none of the concepts";
