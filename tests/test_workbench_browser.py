@@ -250,6 +250,27 @@ def test_an_audit_and_an_unfamiliar_example_are_answered_by_key(page, swatch_mod
     assert page.locator(".beside").get_attribute("data-example") != str(strangest)
 
 
+@pytest.mark.parametrize("labels", ["none", "concepts"])
+def test_the_queues_and_the_search_serve_a_model_without_classes_as_concepts(browser, tmp_path, labels):
+    kinds = np.arange(120) % 3
+    features = np.random.default_rng(0).normal(size=(120, 3)) + 9 * np.eye(3)[kinds]
+    given = (kinds, pd.DataFrame({"low": kinds < 2})) if labels == "concepts" else ([None] * 120, None)
+    HiCEMClassifier(max_epochs=2, random_state=0).fit(features, given[0], concepts=given[1]).save(tmp_path)
+    with open_workbench(tmp_path, features) as workbench, opened(browser, workbench.address) as page:
+        for view in ("Predictions", "Questions", "Unfamiliar", "Audit"):
+            click(page, view, "link")
+            expect(page.locator("main figure")).to_be_visible()
+        expect(page.get_by_role("link", name="Suspects")).to_have_count(0)
+        visit(page, top := load(tmp_path).hierarchy_.paths[0], "Typical")
+        page.locator(".tile").first.click()
+        press(page, "l")
+        for number in range(3):
+            page.locator(".tile").nth(number).click()
+        press(page, "n", *"few", "Enter")
+    answers = load(tmp_path).answers_
+    assert answers.tolist() == [f"{top}/few"] * 3 and len(set(kinds[answers.index])) == 1
+
+
 def test_an_update_from_elsewhere_clears_a_selection_and_its_dialog(page, swatch_model):
     visit(page, "warm/1", "All")
     page.locator(".tile").first.click()

@@ -40,7 +40,6 @@ async function draw({ isNew = false } = {}) {
   }
   if (isNew) memory = {};
   for (const link of document.querySelectorAll("[data-view]")) link.ariaCurrent = link.dataset.view === (path || !PAGES.has(name) ? "tree" : name) ? "page" : null;
-  document.body.classList.toggle("in-node", !!path);
   drawTree(tree, path);
   if (isNew) tree.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   main.ariaBusy = "true";

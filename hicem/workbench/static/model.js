@@ -84,7 +84,7 @@ export function modelPage() {
       exportRow("folders.zip", "Labels as folders", "A zip file with a folder for each group."),
       exportRow("model.zip", "The model", behind ? "Retrain first, so that it has your edits." : "To predict with and review. Of your examples it holds only the prototypes: a few of each group.", behind > 0),
       exportRow("project.zip", "Everything", "To go on editing elsewhere: the model with every example's text or file name, their features and the history.")),
-    h("section", {}, h("h2", {}, "What the last retraining changed"), report ? changes(report) : empty("This model has not been retrained. Edit the tree, and then press Retrain at the top.")),
+    h("section", {}, h("h2", {}, "What the last retraining changed"), report ? changes(report) : empty("There is nothing to compare yet. Edit the tree, and then press Retrain at the top.")),
     h("section", {}, h("h2", {}, "History"),
       button("Go back to the first fit", () => edit("restore").catch(showError), { disabled: position === 0 }),
       h("ol", { reversed: true }, summaries.map(step).reverse())),
