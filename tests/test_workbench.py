@@ -25,8 +25,8 @@ OWN = {"Origin": "http://localhost"}
 
 
 class Client:
-    def __init__(self, folder, image_folder=None):
-        self.project = Project(folder, Places(device="cpu", image_folder=image_folder))
+    def __init__(self, folder, image_folder=None, models=None):
+        self.project = Project(folder, Places(models, device="cpu", image_folder=image_folder))
         bench = Bench(self.project, folder.with_name(f"{folder.name} downloads"))
         self.app, self.root = create_app(bench).test_client(), f"/{bench.token}"
 
@@ -133,7 +133,7 @@ def test_a_stale_edit_is_refused_with_the_reason(client):
         ({"action": "split", "path": "warm/1", "n": "2"}, "needs 'n'"),
         ({"action": "merge", "paths": ["warm/1"], "name": "x"}, "two or more"),
         ({"action": "move", "rows": [160], "to": "warm/1"}, "no training row 160"),
-        ({"action": "move", "rows": [0], "to": "warm/1"}, "Image train/cold/blue0.png cannot be"),
+        ({"action": "move", "rows": [*range(40)], "to": "warm/1"}, "Image train/cold/blue0.png would leave"),
         ({"action": "move", "rows": [50], "to": "warm", "name": "2"}, "There is already"),
         ({"action": "save"}, "no edit called"),
     ],
