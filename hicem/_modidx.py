@@ -1162,8 +1162,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'hicem/estimator/state.py'),
                                        'hicem.estimator.state.State.answer_levels': ( 'api/estimator/state.html#state.answer_levels',
                                                                                       'hicem/estimator/state.py'),
-                                       'hicem.estimator.state.State.check_training_rows': ( 'api/estimator/state.html#state.check_training_rows',
-                                                                                            'hicem/estimator/state.py'),
                                        'hicem.estimator.state.State.given_classes': ( 'api/estimator/state.html#state.given_classes',
                                                                                       'hicem/estimator/state.py'),
                                        'hicem.estimator.state.State.interventions': ( 'api/estimator/state.html#state.interventions',

@@ -24,7 +24,7 @@ QUICK = {
     "evaluation": ["obedient"],
     "explain": ["explain"],
     "naming": ["baselines::test_the_probe", "naming"],
-    "estimator": ["estimator", "estimator_edits", "probabilities::test_corrections"],
+    "estimator": ["estimator", "estimator_edits", "updating::test_a_", "probabilities::test_corrections"],
     "inputs": ["inputs"],
     "project": ["estimator_saving", "transactions::test_all_three", "answers::test_a_"],
     "paper": ["contents::test_it_lists"],

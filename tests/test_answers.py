@@ -119,9 +119,9 @@ def test_one_edit_in_a_spreadsheet_is_one_answer(folder, columns):
     [
         (lambda t: t.drop(columns=["id", "confidence"]), "lacks the column 'id'"),
         (lambda t: t.assign(fine=t["fine"].str.lstrip("'").map(like_a_spreadsheet)), "made a date"),
-        (lambda t: t.assign(**{"class": t["class"].mask(t.index == 7, "3")}), "row 9: its class was changed"),
+        (lambda t: t.assign(**{"class": t["class"].mask(t.index == 7, "c")}), "row 9: there is no class"),
         (lambda t: t.assign(fine=t["fine"].mask(t.index == 7, "")), "row 9: its fine label was cleared"),
-        (lambda t: t.assign(fine=t["fine"].mask(t.index == 7, "3")), "Row 9 cannot be '3'"),
+        (lambda t: t.assign(fine=t["fine"].mask(t.index == 7, "3")), "a class or a group"),
         (lambda t: t.assign(fine=t["fine"].mask(t.index == 7, "odd?")), "question mark"),
     ],
 )

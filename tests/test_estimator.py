@@ -44,7 +44,10 @@ class DerivesConcepts(HiCEMClassifier):
         return super().fit(X, y, concepts=concepts)
 
 
-@parametrize_with_checks([DerivesConcepts(max_epochs=3, learning_rate=0.02, max_children=2)])
+@parametrize_with_checks(
+    [DerivesConcepts(max_epochs=3, learning_rate=0.02, max_children=2)],
+    expected_failed_checks=lambda _: {"check_supervised_y_no_nan": "NaN marks a row without a label"},
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -224,7 +227,6 @@ def spoiled(table, row, value):
         ({"concepts": C.assign(warm=np.nan)}, "concepts.*'warm'"),
         ({"X": pd.DataFrame(X), "concepts": C[::-1]}, "another order"),
         ({"X": spoiled(X, 7, np.nan)}, "row 7, column 0"),
-        ({"y": spoiled(y, 8, None)[0]}, "row 8"),
         ({"y": ["pie"] * len(y)}, "only one class"),
     ],
 )

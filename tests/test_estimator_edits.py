@@ -72,9 +72,9 @@ def test_a_refit_without_edits_gives_the_same_model(model, fitted):
         (lambda m: m.merge(["fruit/apple", "fruit/pear"], "plum"), "its own name"),
         (lambda m: m.drop(["fruit/apple", "fruit/fig"]), "no concept 'fruit/fig'"),
         (lambda m: m.drop("fruit"), "at least one concept"),
-        (lambda m: m.refit(X[:-1], y[:-1]), "the 300 rows"),
-        (lambda m: m.refit(X[np.argsort(y)], np.sort(y)), "same order"),
-        (lambda m: m.refit(X, np.roll(y, 1)), "same X and y"),
+        (lambda m: m.ask(X[:-1]), "the 300 rows"),
+        (lambda m: m.ask(X[np.argsort(y)]), "same order"),
+        (lambda m: m.refit(X + 1, y), "concepts="),
     ],
 )
 def test_a_refused_edit_changes_nothing(model, fitted, edit, message):

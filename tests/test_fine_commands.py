@@ -88,10 +88,7 @@ def test_questions_are_answered_in_a_spreadsheet(model, tmp_path):
     hicem("move", model, "red3.png", "--to", "=warm/odd")
     hicem("rename", model, "odd=stained")
     assert table(model).query('fine == "\'=warm/stained"')["image"].tolist() == ["train/=warm/red3.png"]
-    assert (
-        "Image train/=warm/red3.png cannot"
-        in hicem("move", model, "red3.png", "--to", "côld/x", status=1).output
-    )
+    assert "1 from '=warm' to 'côld'" in hicem("move", model, "red3.png", "--to", "côld/x").stderr
 
 
 def test_an_edited_labels_file_is_read_and_never_overwritten(model):
@@ -169,7 +166,6 @@ def test_without_a_model_for_names_the_fit_is_kept(synthetic, monkeypatch, tmp_p
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [
-        (["photos/train/côld"], 1, "a sub-folder of images for each class"),
         (["photos", "--target", "kind"], 2, "LABELS is a folder"),
         (["photos", "--children", "hot=2"], 1, "'hot'"),
         (["photos", "--children", "many"], 2, "CLASS=N"),

@@ -357,7 +357,7 @@ def test_a_class_that_may_mean_unknown_is_asked_about(read, cell):
     for codes in (Codes(), Codes(unknown=[cell])):  # a bare code is for the concepts
         with pytest.raises(ValueError, match=r"(?s)--unknown '?kind=.*--exact-classes"):
             read(columns, codes=codes)
-    assert read(columns, codes=Codes(unknown=[f"kind={cell}"])).rows == list(range(2, 48))
+    assert read(columns, codes=Codes(unknown=[f"kind={cell}"])).classes[45:].tolist() == ["1", "", ""]
     assert cell in read(columns, exact_classes=True).classes
     assert cell in read({"kind": cycle("1", cell)}).classes
 

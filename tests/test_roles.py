@@ -220,9 +220,9 @@ def test_names_with_marks_are_single_classes(read, names):
     assert set(read({"kind": np.resize(names.split(","), 240)}).classes) == set(names.split(","))
 
 
-def test_rows_said_to_be_unlabelled_are_left_out(read):
+def test_rows_said_to_be_unlabelled_have_no_class(read):
     examples = read({"kind": [*NAMES[KIND][:-4], "Unlabeled", "", "no_label", "n/a"]})
-    assert len(examples.rows) == 236 and "rows 238-241" in examples.notes[0]
+    assert (examples.classes == "").sum() == 4 and "rows 238-241" in examples.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -257,7 +257,9 @@ def pictures(folder, *places, suffix="png"):
 )
 def test_a_folder_of_unlabelled_pictures_is_no_class(tmp_path, places):
     examples = read_class_folders(pictures(tmp_path, *places))
-    assert examples.classes.tolist() == ["pear"] * 4 + ["plum"] * 4 and "4 images" in examples.notes[0]
+    assert (
+        sorted(examples.classes) == [""] * 4 + ["pear"] * 4 + ["plum"] * 4 and "4 images" in examples.notes[0]
+    )
 
 
 def test_other_folders_without_a_class_are_named_by_an_option(tmp_path):

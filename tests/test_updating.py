@@ -120,8 +120,7 @@ def test_an_answer_changes_a_class_until_the_data_says_something_new(tmp_path):
 
 
 def test_a_name_that_is_a_class_and_a_group_is_refused(model):
-    model.rename({"Apple/Gala": "kiwi"})
-    with pytest.raises(ValueError, match="a class and a group"):
+    with pytest.raises(ValueError, match="a class or a group"):
         model.answer(FIRST[0], {1: "Kiwi"})
     assert model.answer(FIRST[0], {1: "Kiwi/?"}).fine_labels_["class"][1] == "Kiwi"
 

@@ -133,7 +133,8 @@ def review_page(
         folder=shlex.quote(str(folder or title)),
         accuracy=_accuracy(state, source),
         classes=_classes(state, source),
-        table_rows=examples and examples.rows,
+        table_rows=examples
+        and (examples.keys[: len(examples.rows)] if any(examples.origins) else examples.rows),
         texts=examples and examples.texts,
         files=[Path(key).name for key in examples.keys]
         if examples and examples.key_column == "image"

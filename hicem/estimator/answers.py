@@ -144,7 +144,7 @@ def with_answers(
     new: bool = False,  # they come from a person, and not from the state's own answers
 ) -> State:
     "`state` with each row at its path. With a `space`, the answers spread to the rows around them."
-    read = read_answers(state, answers, doubts=space is not None)
+    read = read_answers(state, answers, space)
     read = with_copies(state, read) if new else read
     state = _in_their_classes(state, read, space) if new and state.by_class else state
     read, levels = (

@@ -122,7 +122,7 @@ class Estimator(Predicting, Judging, Reshaping, Answering, Naming, ClassifierMix
             concepts = read_provided(concepts, self.hierarchy_, state.exclusive, rows, size)
         given = Rows(features, *read_classes(y, X, size), concepts, read_groups(groups, rows, size))
         new, classes, changes = updated(settings, state, self.classes_, given)
-        self._state = refit_state(settings, new, features, new.targets)
+        self._state = refit_state(settings, new, features)
         if new.keys is not state.keys:
             self.index_ = index_of(rows, pd.Series(new.targets))
         self.classes_, self.changes_, self._given = classes, changes, InMemory(features)

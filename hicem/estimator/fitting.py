@@ -145,7 +145,7 @@ def _concept_hicem(trainer: Trainer, tree: LabelledTree, cem_accuracy: float) ->
         network = max(network, trained(0.4), key=trainer.accuracy)
     following = _trained_to_follow(trainer, network, tree.labels)
     allowance = max(TOLERANCE, 1.5 / max(1, int(trainer.held_out.sum())))
-    least = min(cem_accuracy, trainer.accuracy(network) - allowance)
+    least = np.fmin(cem_accuracy, trainer.accuracy(network) - allowance)
     chosen = network if trainer.accuracy(following) < least else following
     coherent = trainer.untrained(CoherentHiCEM, tree.hierarchy)
     coherent.load_state_dict(chosen.state_dict(), strict=False)
@@ -248,7 +248,7 @@ def _with_network(state: State, trainer: Trainer, kind: str) -> State:
         trainer.resume(network, state.tree.labels, balance_concepts=True)
     else:
         network = fit_hicem(trainer, state.tree, state.accuracies[1], [*state.exclusive.values()])
-    accuracies = np.append(state.accuracies[:2], trainer.accuracy(network))
+    accuracies = np.array([trainer.commonest_share(), state.accuracies[1], trainer.accuracy(network)])
     frozen = frozen_network(network.hierarchy, network.state_dict())
     return replace(state, network=frozen, accuracies=accuracies)
 
@@ -299,9 +299,8 @@ def fit_state(
         groups = np.where(kinds, KEPT, groups)
         trainer = _trainer(settings, trainer.features, targets, seed, groups, given)
         cem = _cem_if_needed(trainer, hierarchy, labels, settings, depth=0)
-    accuracies = np.array([trainer.commonest_share(), trainer.accuracy(cem) if cem else np.nan, np.nan])
-    keys = np.concatenate([row_keys(block) for block in trainer.features.split(8192)])
-    state = State(scaling, tree, None, targets, keys, seed, accuracies, groups)
+    accuracies = np.array([np.nan, trainer.accuracy(cem) if cem else np.nan, np.nan])
+    state = State(scaling, tree, None, targets, row_keys(points), seed, accuracies, groups)
     state = replace(state, exclusive=exclusive or {}, given=None if given is targets else given)
     state = _with_network(state, trainer, settings["network"])
     if without_cem:  # then the HiCEM says how typical of a provided concept each row is
@@ -313,13 +312,10 @@ def fit_state(
 
 # %% ../../nbs/api/estimator/fitting.ipynb #95a01bcb
 @sharing_the_machine()
-def refit_state(settings: Mapping[str, Any], state: State, features: Array, targets: Array) -> State:
-    "`state` with a new HiCEM, trained on the rows that `fit` was given."
+def refit_state(settings: Mapping[str, Any], state: State, features: Array) -> State:
+    "`state` with a new HiCEM, trained on its rows, which have these `features`."
     check_settings({**settings, "method": "clustering"})
-    if len(targets) != len(state.targets):
-        raise ValueError(f"refit needs the {len(state.targets)} rows that fit was given, not {len(targets)}.")
     scaled = state.scaling.for_training(features)
-    state.check_training_rows(scaled, targets == state.targets)
     trainer = _trainer(settings, scaled, state.targets, state.seed, state.groups, state.given_classes())
-    held_out = less_answers(trainer.held_out.numpy(), state.answer_levels().any(1))
+    held_out = less_answers(trainer.held_out.numpy(), state.answer_levels().any(1) | state.told_classes())
     return _with_network(state, replace(trainer, held_out=torch.from_numpy(held_out)), settings["network"])

@@ -13,10 +13,12 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.metrics import euclidean_distances
 
 from .rules import RowError, clean_name, is_no_answer
 from .state import State
 from ..hierarchy import Hierarchy, plain_paths
+from ..splitting.views import Space
 from ..support.storage import Array
 from ..support.text_files import fold
 
@@ -73,20 +75,23 @@ def _steps(hierarchy: Hierarchy, column: int, name: str | None, has_parent: bool
     negative = name.startswith("~") and not (steps or has_parent)
     return [*steps, Step(path, not negative, clean_name(re.sub(r"\\([\\/~])", r"\1", name[negative:])))]
 
+# %% ../../nbs/api/estimator/paths.ipynb #e4b8f6b8
+def _refuse_namesake(state: State, row: int, text: str, space: Space | None) -> None:
+    hierarchy, own = state.tree.hierarchy, state.targets[row]
+    is_doubtful = fold(text) in (fold(hierarchy.names[child]) for child in hierarchy.below(own))
+    if space and not (is_doubtful or state.predicted()[row]):
+        near = np.argsort(euclidean_distances(space.points[[row]], space.points)[0], kind="stable")[1:11]
+        is_doubtful = (state.targets[near] == own).mean() > 0.6
+    if is_doubtful:
+        remedy = f"Write {f'{hierarchy.paths[own]}/{text}'!r} for a group, or {text + '/?'!r} for the class."
+        raise RowError(row, f"has the answer {text!r}, which could be a class or a group. {remedy}")
+
 # %% ../../nbs/api/estimator/paths.ipynb #5d31ca91
-def _refuse_namesake(state: State, row: int, text: str) -> None:
-    hierarchy = state.tree.hierarchy
-    for child in hierarchy.below(state.targets[row]):
-        if fold(hierarchy.names[child]) == fold(text):
-            remedy = f"Write {hierarchy.paths[child]!r} for the group, or {text + '/?'!r} for the class."
-            raise RowError(row, f"has the answer {text!r}, which is a class and a group. {remedy}")
-
-
-def read_answers(state: State, answers: Mapping[int, str], *, doubts: bool) -> dict[int, list[Step]]:
+def read_answers(state: State, answers: Mapping[int, str], space: Space | None) -> dict[int, list[Step]]:
     "The steps of each row's answer."
     hierarchy, labels, read = state.tree.hierarchy, state.tree.labels, {}
     place = cache(partial(_place, hierarchy, _spellings(hierarchy)))
-    predicted = state.predicted()
+    predicted, doubts = state.predicted(), space is not None
     for row, text in answers.items():
         if not isinstance(text, str):
             raise TypeError(
@@ -96,8 +101,8 @@ def read_answers(state: State, answers: Mapping[int, str], *, doubts: bool) -> d
             continue
         own = hierarchy.paths[state.targets[row]] if state.by_class else None
         column, name = place(text, own)
-        if own and name is None and "/" not in text and column != state.targets[row]:
-            _refuse_namesake(state, row, text)
+        if own and name is None and "/" not in text and state.targets[row] != column < hierarchy.n_top:
+            _refuse_namesake(state, row, text, space)
         is_open = is_no_answer(name) if name else column != state.targets[row] or predicted[row]
         if doubts and is_open and own and column < hierarchy.n_top:
             read[row] = [Step(hierarchy.paths[column], True, UNSAID)]

@@ -47,7 +47,8 @@ def frozen_network(hierarchy: Hierarchy, weights: Mapping[str, Tensor]) -> HiCEM
 def row_keys(features: Tensor) -> Array:
     "A weighted mean of each row's scaled features."
     weights = np.cos(np.arange(features.shape[1]) ** 2)
-    return np.asarray(features.numpy() @ weights / np.linalg.norm(weights))
+    sums = np.concatenate([block.numpy() @ weights for block in features.split(8192)])
+    return np.asarray(sums / np.linalg.norm(weights))
 
 # %% ../../nbs/api/estimator/state.ipynb #2822009c
 @dataclass(frozen=True)
@@ -168,17 +169,13 @@ class State:
             raise ValueError(
                 f"X must be the {len(self.targets)} rows that fit was given, not {len(features)}."
             )
-        self.check_training_rows(points := self.scaling(features).float(), np.ones(len(features), bool))
-        return points
-
-    def check_training_rows(self, features: Tensor, same_label: Array) -> None:
-        "Raise an error unless these are the scaled training features, in order."
-        differs = ~same_label | (np.abs(row_keys(features) - self.keys) > 0.05 * self.scaling.gain)
-        if differs.any():
+        points = self.scaling.for_training(features)
+        if (differs := np.abs(row_keys(points) - self.keys) > 0.05 * self.scaling.gain).any():
             raise ValueError(
                 f"Row {differs.argmax()} is not the one that fit was given. Give the same X, "
                 "in the same order; refit takes other rows."
             )
+        return points
 
 # %% ../../nbs/api/estimator/state.ipynb #84ddf2d4
 _DESCRIBED = "seed", "exclusive", "by_class", "suggestions"

@@ -52,12 +52,16 @@ class Changes:
     removed: int = 0
     relabelled: int = 0
     lost_answers: int = 0  # of rows that were removed or relabelled
+    predicted: int = 0  # the added rows that have no class
     new_classes: Sequence[Any] = ()
     offered: Sequence[str] = ()  # the paths of new groups, made of rows unlike the old ones
     gone: Sequence[str] = ()  # the paths that no row has any more
 
     def __repr__(self) -> str:
         lines = [f"Examples: {self.added:,} added, {self.removed:,} removed, {self.relabelled:,} relabelled."]
+        lines += [f"Of those added, {self.predicted:,} have no class, and are given one."] * bool(
+            self.predicted
+        )
         lines += [f"Answers that went with those: {self.lost_answers:,}."] * bool(self.lost_answers)
         lists = {"New classes": self.new_classes, "New groups to look at": self.offered, "Gone": self.gone}
         return "\n".join(
@@ -222,28 +226,29 @@ def _read(state: State, old: Array, rows: Rows, keys: Array, sketches: Array | N
     )
 
 # %% ../../nbs/api/estimator/updating.ipynb #83823a59
-def _counts(before: State, after: State, was: Array, heirs: Array) -> tuple[int, int, int, int]:
-    "The first four fields of `Changes`."
+def _counts(before: State, after: State, was: Array, heirs: Array) -> Changes:
+    "With the counts alone."
     had_answer, has_answer = (own.answer_levels().any(1) | own.told_classes() for own in (before, after))
     known, relabelled = was >= 0, np.append(heirs, -1)[before.given_classes()[was]] != after.given_classes()
     lost = had_answer.sum() - has_answer[known].sum()
-    return int((~known).sum()), len(had_answer) - int(known.sum()), int(relabelled[known].sum()), int(lost)
+    added, removed = int((~known).sum()), len(had_answer) - int(known.sum())
+    return Changes(
+        added, removed, int(relabelled[known].sum()), int(lost), int(after.predicted()[~known].sum())
+    )
 
 # %% ../../nbs/api/estimator/updating.ipynb #01b69d55
 def updated(
     settings: Mapping[str, Any], before: State, old: Array, rows: Rows
 ) -> tuple[State, Array, Changes]:
     "The state for these `rows`, which awaits its network; its classes, which were `old`; and what changed."
-    points, sketches = before.scaling(rows.features).float(), row_sketches(before.scaling, rows.features)
+    points, sketches = before.scaling.for_training(rows.features), row_sketches(before.scaling, rows.features)
     was, like, classes, given = _read(before, old, rows, keys := row_keys(points), sketches)
     if len(classes) < min(2, len(old)):
         raise ValueError(
             f"These rows have {len(classes)} of the two classes that a model needs. Give y for more."
         )
-    as_it_was = zip(
-        (was, classes, given), (range(len(before.keys)), old, before.given_classes()), strict=True
-    )
-    if all(np.array_equal(*pair) for pair in as_it_was) and rows.concepts is None and rows.groups is None:
+    as_it_was = np.arange(len(before.keys)), old, before.given_classes()
+    if all(map(np.array_equal, (was, classes, given), as_it_was)) and rows.concepts is rows.groups is None:
         return before, old, Changes()
     heirs = _heirs(old, classes, _taken(before.given_classes(), was, -1), given)
     targets, stays = _targets(before, like, heirs, given, points.numpy())
@@ -274,4 +279,5 @@ def updated(
     )
     gone = [*map(str, old[heirs < 0]), *(path for path in paths if path not in state.tree.hierarchy.paths)]
     new_classes = np.delete(classes, heirs[heirs >= 0]).tolist()
-    return state, classes, Changes(*_counts(before, state, was, heirs), new_classes, offered, gone)
+    changes = _counts(before, state, was, heirs)
+    return state, classes, replace(changes, new_classes=new_classes, offered=offered, gone=gone)

@@ -69,7 +69,7 @@ def attach_examples(
         model, source, state = change.saved.model, change.saved.source, change.saved.model.state_
         if (count := len(features := read_features(model, X))) != len(state.targets):
             raise ValueError(f"X has {count} items. Give the {len(state.targets)} that fit was given.")
-        state.check_training_rows(state.scaling(features).float(), np.ones(count, bool))
+        state.training_points(features)
         rows, classes = [*range(count)], model.classes_[state.targets].tolist()
         known = source.examples if source.examples and source.examples.complete else None
         known = known or Examples(content_ids(features), "row", [*map(str, rows)], classes, rows)

@@ -60,7 +60,7 @@ def changes(before: Estimator | None, after: Estimator, holdings: Holdings) -> d
     "As JSON: both models' scores, and the examples whose predicted fine label has moved."
     state = after.state_
     aside = hold_out(state.given_classes(), after.validation_fraction, state.seed, state.groups)
-    aside = less_answers(aside, state.answer_levels().any(1))
+    aside = less_answers(aside, state.answer_levels().any(1) | state.told_classes())
     rows = aside if aside.any() else ~state.predicted()
     scores, new = _measured(after, holdings, rows)
     earlier, old = _measured(before, holdings, rows) if before else ({}, {})

@@ -23,7 +23,7 @@ from ..estimator.classifier import Estimator
 from ..estimator.describing import Examples
 from ..estimator.pictures import regions
 from ..explain.regions import small_jpeg, spotlight
-from ..project.holdings import Holdings
+from ..project.holdings import READERS, Holdings
 from ..project.project import Snapshot
 from ..support.image_files import REMEDY, UNREADABLE, decode_image, why_unreadable
 from ..support.storage import Array
@@ -92,9 +92,6 @@ class _Numbered:
         return number
 
 # %% ../../nbs/api/workbench/exhibits.ipynb #60ebdf5e
-_READERS = "siglip", "clip", "clip-base"
-
-
 class _Worded(_Numbered):
     @property
     def wordless(self) -> str | None:
@@ -103,7 +100,7 @@ class _Worded(_Numbered):
             return "This model's examples are rows of numbers, which a phrase cannot describe."
         if not self.can_encode:
             return "This model records no encoder to read a phrase with. Give open_workbench the encoder=."
-        if (backbone := self._holdings.source.backbone) and backbone["name"] not in _READERS:
+        if (backbone := self._holdings.source.backbone) and backbone["name"] not in READERS:
             return (
                 f"This model's encoder, {backbone['name']}, reads no words. "
                 "To search by a phrase, fit with --backbone siglip."
