@@ -11,8 +11,6 @@ from os.path import commonpath
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..backbones.base import Backbone
 from ..backbones.encoder import ImageEncoder
 from ..backbones.registry import as_recorded, describe_backbone, named_backbone, same_backbone
