@@ -76,6 +76,7 @@ website:
           contents:
             - guides/fine_labels.ipynb
             - guides/workbench.ipynb
+            - guides/second_month.ipynb
             - guides/text.ipynb
             - guides/library.ipynb
             - guides/your_data.ipynb

@@ -54,9 +54,18 @@ def test_the_reports_numbers_are_those_of_plain_counts(model, seed):
 def test_a_failing_kind_is_the_worst_group_though_it_is_taken_for_another_class(model):
     X, y, kinds = synthetic(300, 1)
     X[kinds == 1, 4] += 12
-    groups = model.evaluate(X, y).by_group
-    assert groups.index[0] == model.fine_labels_["class"][1]
+    groups = (report := model.evaluate(X, y)).by_group
+    assert (kinds[report.groups == groups.index[0]] == 1).mean() > 0.9
     assert groups["accuracy"].iloc[0] < 0.3 < 0.9 < groups["accuracy"].iloc[1:].min()
+
+
+def test_a_kind_too_rare_for_a_group_is_still_shown_to_fail():
+    X, y, kinds = synthetic(600, 0)
+    y[[1, 7]], kept = "dog", (kinds != 1) | (np.arange(600) < 24)
+    model = HiCEMClassifier(max_epochs=15, random_state=0).fit(X[kept], y[kept])
+    X, y, kinds = synthetic(300, 1)
+    report = model.evaluate(X, y)
+    assert (kinds[report.groups == report.by_group.index[0]] == 1).mean() > 0.9
 
 
 def test_fine_labels_and_a_bank_give_the_papers_auc(model):

@@ -26,11 +26,14 @@ from hicem.estimator.arguments import (
 from .auditing import Audit, audited
 from .familiarity import familiarities
 from .fine import leaf_columns, network_scores, same_rows
+from .fitted import Fitted
+from .placing import new_kinds
 from .predicting import Explaining
 from .report import Report, accuracy_by, confusions
 from .second_opinion import regression, suspect_rows, unseen_probabilities
 from .state import State
 from ..metrics import calibration_bins, concept_aucs, defined_mean, matched_accuracy, pairwise_aucs
+from ..splitting.views import make_space
 from ..support.storage import Array
 from ..support.threads import sharing_the_machine
 
@@ -42,6 +45,19 @@ def _groups(state: State, features: Array, targets: Array) -> pd.Series:
     leaves = pd.DataFrame(leaf_columns(state, network_scores(state, features, None, told)[1]))
     columns = leaves[(targets >= 0) | (not state.by_class)].stack().droplevel(1)
     return columns[columns >= hierarchy.n_top].map(hierarchy.paths.__getitem__).rename("group")
+
+# %% ../../nbs/api/estimator/judging.ipynb #36bf8557
+def _with_rare_kinds(
+    groups: pd.Series, model: Fitted, training: Tensor, features: Array, targets: Array
+) -> pd.Series:
+    state, classes = model.state_, np.append(model.state_.targets, targets)
+    points = np.vstack([training.numpy(), state.scaling.for_training(features).numpy()])
+    space, is_new = make_space(points, classes + 1, state.seed), np.arange(len(points)) >= len(training)
+    for target, name in enumerate(model.classes_):
+        for number, rows in enumerate(new_kinds(space, classes == target, is_new, 5, np.inf), 1):
+            rare = pd.Series(f"{name}: rare in training, {number}", rows - len(training), name="group")
+            groups = pd.concat([groups.drop(rare.index, errors="ignore") if state.by_class else groups, rare])
+    return groups.sort_index(kind="stable")
 
 # %% ../../nbs/api/estimator/judging.ipynb #6122b00c
 def _bank_scores(probs: Array, bank: Array) -> dict[str, float]:
@@ -141,11 +157,15 @@ class Judging(Explaining):
             raise ValueError(f"No label in y is a class of the model, such as {self.classes_.tolist()[0]!r}.")
         probs, scores = network_scores(state, features)
         right, against = probs.argmax(1) == targets, {} if fine is None else _fine_scores(state, scores, fine)
+        training, groups = self._training_points(), _groups(state, features, targets)
+        groups = groups if training is None else _with_rare_kinds(groups, self, training, features, targets)
+        sureness = probs[np.arange(len(probs)), targets] * (targets >= 0)
         return Report(
-            _beside_rivals(state, self._training_points(), features, targets, right),
-            accuracy_by(pd.Series(truth, name="class"), right),
-            accuracy_by(_groups(state, features, targets), right),
+            _beside_rivals(state, training, features, targets, right),
+            accuracy_by(pd.Series(truth, name="class"), right, sureness),
+            accuracy_by(groups, right, sureness),
             confusions(truth, self.classes_.astype(object)[probs.argmax(1)]),
             calibration_bins(probs.max(1), right),
             pd.Series(against, dtype=float, name="value").rename_axis("score"),
+            groups,
         )

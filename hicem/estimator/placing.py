@@ -64,18 +64,20 @@ def join_groups(
     return tree._replace(labels=labels, activations=activations)
 
 # %% ../../nbs/api/estimator/placing.ipynb #b2a9b580
-def new_kinds(space: Space, members: Array, is_new: Array) -> list[Array]:
+def new_kinds(
+    space: Space, members: Array, is_new: Array, least: int = MIN_SUPPORT, chance: float = 1e-3
+) -> list[Array]:
     "The positions of each set of new `members` that are like each other, and unlike the old."
     counted, standing = space.copies.once(members + 2 * is_new)
     seen = members & np.isin(np.arange(len(members)), counted)
-    if min((new := is_new[seen]).sum(), (~new).sum()) < MIN_SUPPORT:
+    if min((new := is_new[seen]).sum(), (~new).sum()) < least:
         return []
     steps = walk(nearest(on_sphere(space.view(seen)).astype(np.float32), 5))
     apart = np.flatnonzero(steps @ (steps @ new.astype(np.float32)) > (1 + new.mean()) / 2)
     regions = connected_components(steps[apart][:, apart], directed=False)[1]
     found = []
-    for own in (apart[regions == region] for region in np.flatnonzero(np.bincount(regions) >= MIN_SUPPORT)):
+    for own in (apart[regions == region] for region in np.flatnonzero(np.bincount(regions) >= least)):
         count = new[own].sum()
-        if count >= MIN_SUPPORT and binom.sf(count - 1, len(own), new.mean()) < 1e-3 / len(new):
+        if count >= least and binom.sf(count - 1, len(own), new.mean()) < chance / len(new):
             found.append(np.flatnonzero(np.isin(counted[standing], np.flatnonzero(seen)[own[new[own]]])))
     return found

@@ -17,12 +17,17 @@ from ..metrics import wilson_interval
 from ..support.storage import Array
 
 # %% ../../nbs/api/estimator/report.ipynb #e227783c
-def accuracy_by(names: pd.Series, right: Array) -> pd.DataFrame:
+def accuracy_by(names: pd.Series, right: Array, sureness: Array | None = None) -> pd.DataFrame:
     "For each of the `names`, whose index gives positions in `right`: rows, accuracy, low and high."
     hits = pd.Series(right[names.index], dtype=float).groupby(names.to_numpy(), sort=False)
     table = pd.DataFrame({"rows": hits.size(), "accuracy": hits.mean()}).rename_axis(names.name)
     table["low"], table["high"] = wilson_interval(table["accuracy"], table["rows"])
-    return table.sort_values(["high", "accuracy"], kind="stable")
+    ties = (
+        table["accuracy"]
+        if sureness is None
+        else pd.Series(sureness[names.index]).groupby(names.to_numpy()).mean()
+    )
+    return table.iloc[np.lexsort([ties[table.index], table["high"].round(9)])]
 
 
 def confusions(truth: Array, predicted: Array) -> pd.DataFrame:
@@ -44,6 +49,7 @@ class Report:
     confusions: pd.DataFrame  # class, predicted and rows, commonest first
     calibration: pd.DataFrame  # for each range of the predicted class's probability: rows, said and right
     fine: pd.Series  # scores against the true fine labels, if they were given
+    groups: pd.Series  # by position, each row's in `by_group`
 
     @property
     def accuracy(self) -> float:

@@ -33,7 +33,9 @@ from ..support.storage import Array
 def _shown(source: Source, *, is_current: bool) -> dict[str, Any]:
     shown: dict[str, Any] = {"backbone": source.backbone} if source.backbone or source.examples else {}
     if source.examples:
-        shown["classes"] = [*source.examples.classes[: len(source.examples.rows)]]
+        shown["classes"] = [
+            None if c == "" else c for c in source.examples.classes[: len(source.examples.rows)]
+        ]
         shown["held_back"] = source.scores and source.scores | ({} if is_current else {"concepts": None})
     return shown
 

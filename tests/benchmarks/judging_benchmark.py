@@ -57,14 +57,13 @@ def kinds_found(train, test, seed, rng):
     nearest = NearestNeighbors(n_neighbors=3, metric="cosine").fit(train.features[kept])
     is_new = np.isin(test.fine, absent)
     seen = test.take(~is_new)
-    told = pd.DataFrame({name: np.where(seen.coarse == name, 1, np.nan) for name in model.classes_})
-    groups = model.predict_fine(seen.features, interventions=told)["class"]
-    worst = model.evaluate(seen.features, seen.coarse).by_group.index[:3]
+    report = model.evaluate(seen.features, seen.coarse)
+    worst = [report.groups.index[report.groups == name] for name in report.by_group.index[:3]]
     return {
         "familiarity": roc_auc_score(is_new, -model.familiarity(test.features)),
         "nearest three": roc_auc_score(is_new, nearest.kneighbors(test.features)[0].mean(1)),
         "weak kind's accuracy": model.score(*seen.take(seen.fine == weak)[:2]),
-        "weak kind shown": float(any((seen.fine[groups == path] == weak).mean() > 0.5 for path in worst)),
+        "weak kind shown": float(any((seen.fine[rows] == weak).mean() > 0.5 for rows in worst)),
     }
 
 
