@@ -154,6 +154,22 @@ def test_an_overwrite_that_is_stopped_at_any_step_leaves_the_old_folder_or_the_n
     assert found[-1] and not all(found)
 
 
+@pytest.mark.parametrize("mishap", [kill, fail])
+def test_an_update_that_is_stopped_has_happened_whole_or_not_at_all(folder, tmp_path, mishap):
+    def updating(own):
+        return partial(command, "update", own, more)
+
+    more, before = write_table(tmp_path / "june.csv", 1, 8), held(folder)
+    count, found = steps_of(updating(whole := shutil.copytree(folder, tmp_path / "all")), whole), set()
+    for step in np.linspace(0, count - 1, 8, dtype=int):
+        disturbed(updating(own := shutil.copytree(folder, tmp_path / f"at step {step}")), own, step, mishap)
+        found.add(size := len((project := Project(own)).holdings.features))
+        assert held(own) == {72: before, 80: held(whole)}[size]
+        project.restore()
+        assert held(own) == before
+    assert found == {72, 80}
+
+
 @pytest.mark.parametrize("room", [0, 1000, 5000])
 def test_an_edit_that_reported_a_full_disk_never_takes_effect(folder, room):
     before = contents(folder)
