@@ -223,6 +223,32 @@ def firefox_faults(root: Path) -> list[str]:
                 browser.terminate()
 
 
+ANCHORS = (
+    "results/verdicts.html#the-user-study",
+    "guides/fine_labels.html#reference",
+    "reference.html#HiCEMClassifier.fit",
+)
+UNDER_THE_BAR = """async () => {
+  await document.fonts.ready;
+  await new Promise((settled) => setTimeout(settled, 1000));
+  const [target, bar] = [":target", "#quarto-header"].map((selector) => document.querySelector(selector));
+  const heading = target.querySelector("h2, h3") ?? target;
+  return heading.getBoundingClientRect().top < bar.getBoundingClientRect().bottom;
+}"""
+
+
+def anchor_faults(root: Path) -> list[str]:
+    "Where a link from another page lands with its heading under the top bar."
+    faults = []
+    with served(root) as address, watched_tab(faults) as tab:
+        for width in WIDTHS:
+            tab.set_viewport_size({"width": width, "height": 800})
+            for anchor in ANCHORS:
+                tab.goto(f"{address}_docs/{anchor}")
+                faults += [f"{anchor} lands under the bar at {width} px"] * tab.evaluate(UNDER_THE_BAR)
+    return faults
+
+
 SEARCHES = {"TURTLE": "cluster_"} | {
     name: f"#HiCEMClassifier.{name}" for name in ("fit", "predict_fine", "explain")
 }
@@ -249,7 +275,7 @@ if __name__ == "__main__":
         with ThreadPoolExecutor(1) as beside:
             in_firefox = beside.submit(firefox_faults, project)
             found = [fault for search in SEARCHES.items() for fault in search_faults(project, *search)]
-            found += browser_faults(project) + in_firefox.result()
+            found += anchor_faults(project) + browser_faults(project) + in_firefox.result()
     if found:
         sys.exit("\n".join(found))
     print(f"The site's {len([*project.glob('_docs/**/*.html')])} pages are whole and self-contained.")

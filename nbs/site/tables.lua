@@ -57,6 +57,13 @@ local function set_table(tbl)
       set_row(row)
     end
   end
+  local head = tbl.head.rows[1]
+  if head and head.cells[2] and pandoc.utils.stringify(head.cells[2].contents) == "Source" then
+    head.cells[2].classes:insert("source") -- it stays in view, with the method
+    for _, row in ipairs(tbl.bodies[1].body) do
+      row.cells[2].classes:insert("source")
+    end
+  end
   local rows = tbl.bodies[1] and #tbl.bodies[1].body or 0
   if rows <= 70 then
     return pandoc.Div(tbl, { class = "table-frame" })
