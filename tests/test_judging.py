@@ -65,7 +65,17 @@ def test_a_kind_too_rare_for_a_group_is_still_shown_to_fail():
     model = HiCEMClassifier(max_epochs=15, random_state=0).fit(X[kept], y[kept])
     X, y, kinds = synthetic(300, 1)
     report = model.evaluate(X, y)
-    assert (kinds[report.groups == report.by_group.index[0]] == 1).mean() > 0.9
+    assert (kinds[report.groups.index[report.groups == report.by_group.index[0]]] == 1).mean() > 0.9
+
+
+def test_rows_like_those_in_training_seldom_make_a_group_of_their_own(model):
+    reports = (model.evaluate(*synthetic(size, seed)[:2]) for seed in (1, 2, 3) for size in (120, 360, 900))
+    assert np.mean([len(report.by_group) > 6 for report in reports]) < 0.25
+
+
+def test_classes_may_be_true_and_false():
+    X, y, _ = synthetic(120, 0)
+    assert {*fitted(X, y == "dog").evaluate(X, y == "dog").by_class.index} == {True, False}
 
 
 def test_fine_labels_and_a_bank_give_the_papers_auc(model):

@@ -70,7 +70,10 @@ def test_a_folder_is_taken_as_it_is_now_and_only_new_pictures_are_encoded(photos
     hicem("review", "model")
 
     before = contents(Path("model"))
-    assert "nothing new" in hicem("update", "model", "photos").stdout and contents(Path("model")) == before
+    assert (
+        "changes no example" in hicem("update", "model", "photos").stdout
+        and contents(Path("model")) == before
+    )
 
 
 def test_an_update_is_undone_and_redone_and_leaves_no_file_behind(photos):
@@ -152,6 +155,54 @@ def test_each_table_speaks_for_its_own_rows_alone():
     now = labels()
     assert [*now.index[[0, 100, -1]]] == ["2", "month.csv:2", "month.csv (2):41"] and len(now) == 181
     assert now.fine[:99].tolist() == first[1:100][::-1].tolist() and now["class"]["101"] == "dog"
+
+
+@pytest.mark.parametrize("digits", ["%.15g", "%.7g"])
+def test_a_table_that_was_saved_again_is_the_same(digits):
+    fit(table := synthetic_table(range(120)), "--target", "kind", "--hold-back", "0.2")
+    table.to_csv("again.csv", index=False, float_format=digits)
+    assert "changes no example" in hicem("update", "model", "again.csv").stdout
+
+
+def test_a_few_rows_of_a_table_remove_nothing_and_copies_of_held_back_rows_are_held_back():
+    fit(table := synthetic_table(range(120)), "--target", "kind", "--hold-back", "0.2")
+    table.loc[120] = [1, 2, None, None, None]  # a footnote
+    assert "Kept 100" in update(table[100:], "may.csv")
+    update(pd.concat([table[:40], synthetic_table(range(200, 260))]), "june.csv")
+    examples = Project(Path("model")).holdings.examples
+    assert len(examples.ids) == 220 and {*examples.ids[: len(examples.rows)]}.isdisjoint(
+        examples.ids[len(examples.rows) :]
+    )
+    hicem("review", "model")
+    assert "held-back rows:" not in Path("model/review.html").read_text("utf-8")
+
+
+def test_rows_that_are_alike_by_chance_are_not_taken_for_old_ones():
+    def counts(size, seed):
+        table = pd.DataFrame(np.random.default_rng(seed).integers(2, 6, (size, 3)), columns=[*"abc"])
+        return table.assign(kind=np.where(table.a > 3, "cat", "dog"))
+
+    fit(counts(300, 0), "--target", "kind", "--feature", "?")
+    counts(200, 1).to_csv("june.csv", index=False)
+    assert "--add or --replace" in hicem("update", "model", "june.csv", status=1).output
+    assert "200 added, 0 removed, 0 relabelled" in hicem("update", "model", "june.csv", "--add").stdout
+
+
+def test_a_part_of_a_folder_a_copy_and_a_refilled_inbox_lose_nothing(photos):
+    hicem("update", "model", "photos/train")
+    swatches("copies/warm", "red", [1])
+    hicem("update", "model", "copies")
+    Path("copies/warm/red1.png").unlink()
+    assert labels().equals(photos) and all(Project(Path("model")).holdings.located.files)
+    for numbers in ([50, 51], [52]):
+        swatches("inbox", "red", numbers)
+        hicem("update", "model", "inbox")
+    for number, path in enumerate(Path("inbox").iterdir(), 60):
+        swatches("card", "blue", [number])
+        Path(f"card/blue{number}.png").replace(path)
+    swatches("later/test/warm", "red", [70])
+    assert "3 added, 0 removed" in hicem("update", "model", "inbox", "--add").stdout
+    assert "0 added" in hicem("update", "model", "later").stdout and len(labels()) == len(photos) + 7
 
 
 def test_held_back_rows_and_their_groups_are_never_trained_on():
@@ -236,11 +287,13 @@ def test_an_audit_counts_yes_no_and_labels_and_refuses_other_rows():
     fit(synthetic_table([*range(100), *range(100)]))
     before = contents(Path("model"))
     table = pd.read_csv(io.StringIO(hicem("audit", "model", "-n", "30").stdout), dtype=str)
-    table["answer"] = ["Yes"] * 15 + [*table.found[15:17], "no", "?", "cat/tom"] + [""] * 10
+    table["answer"] = ["Yes"] * 14 + ["correct"] + [*table.found[15:17], "no", "?", "cat/tom"] + [""] * 10
     table.sort_values("row").to_csv("audit.csv", index=False)
     assert "17 of 19 random labels are right, with 1 skipped" in hicem("audit", "model", "audit.csv").stdout
     pd.read_csv(io.StringIO(hicem("ask", "model").stdout)).assign(answer="yes").to_csv(
         "asked.csv", index=False
     )
+    table.assign(answer="fine").to_csv("vague.csv", index=False)
+    assert "no verdict" in hicem("audit", "model", "vague.csv", status=1).output
     assert "random rows" in hicem("audit", "model", "asked.csv", status=1).output
     assert contents(Path("model")) == before

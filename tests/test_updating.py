@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from hicem import HiCEMClassifier, load
+from hicem import Concept, HiCEMClassifier, Hierarchy, load
 from hicem.project.project import Project
 
 KINDS = np.array(
@@ -81,6 +81,34 @@ def test_names_outlive_every_row_but_lost_answers_are_reported(model):
     with pytest.warns(UserWarning, match="300 removed"):
         model.refit(X, y)
     assert (model.fine_labels_["class"] == fine).all() and model.changes_.lost_answers == 4
+
+
+def test_a_group_that_was_never_learnt_outlives_its_rows_too(model):
+    X, y, fine = synthetic(np.arange(200) % 5, 3)
+    with pytest.raises(ValueError, match="old rows first"):  # a copy lacks the training features
+        deepcopy(model).merge(["Pear/Anjou", "Pear/Bosc"], "any").refit(X, y)
+    with pytest.warns(UserWarning, match="300 removed"):
+        model.refit(FIRST[0]).merge(["Pear/Anjou", "Pear/Bosc"], "any").refit(X, y)
+    assert (model.fine_labels_["class"] == np.where(y == "Pear", "Pear/any", fine)).all()
+
+
+def test_a_narrow_table_is_known_again_in_single_precision():
+    X, y, _ = synthetic(np.arange(300) % 5, 1, width=5)
+    order = np.random.default_rng(0).permutation(300)
+    changes = fitted(X, y).refit(X.astype(np.float32)[order], y[order]).changes_
+    assert (changes.added, changes.removed) == (0, 0)
+
+
+def test_corrected_labels_of_a_given_tree_are_taken():
+    X, y, fine = FIRST
+    concepts = pd.DataFrame({"apple": y == "Apple", "apple/a": fine == KINDS[0], "apple/b": fine == KINDS[1]})
+    model = HiCEMClassifier(hierarchy=Hierarchy([Concept("apple", ["a", "b"])]), max_epochs=2).fit(
+        X, y, concepts=concepts
+    )
+    model.move([0], "apple/a").refit(
+        X, y, concepts=concepts.set_axis(["apple", "apple/b", "apple/a"], axis=1)
+    )
+    assert model.fine_labels_["apple"][[0, 5, 6]].tolist() == ["apple/a", "apple/b", "apple/a"]
 
 
 def test_a_renamed_class_keeps_its_groups_and_a_removed_one_goes(model):

@@ -7,6 +7,7 @@ __all__ = ['run_evaluate', 'run_suspects', 'run_audit']
 
 # %% ../../nbs/api/cli/judging.ipynb #508e9019
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ import numpy as np
 from .editing import answers_in, hand_over, question_table
 from .options import check_output_file, show_notes
 from .predict import features_of, layout_of, up_to_date
+from ..estimator.classifier import Estimator
 from ..estimator.fitted import as_fitted
 from ..hierarchy import plain_paths
 from ..inputs.answers import guarded
@@ -59,6 +61,8 @@ def run_evaluate(given: dict[str, Any]) -> None:
     "Do what `hicem evaluate` was asked, given its arguments by name."
     folder, places = given["folder"], Places(given["models"], given["cache"], given["device"])
     source, model = up_to_date(folder, places).source, load(folder)
+    if len(model.classes_) < 2:
+        raise ValueError(f"The model in {folder} has no classes to score. `hicem audit` scores its groups.")
     examples, written = _read(given, layout_of(model, source, folder), [*map(str, model.classes_)])
     classes, notes = among_classes(written.tolist(), model.classes_.tolist(), given["source"])
     show_notes([*examples.notes, *notes])
@@ -89,11 +93,27 @@ def run_suspects(folder: Path, out: Path | None, overwrite: bool) -> None:
         hand_over(table.drop(columns=["answer", "id"]), out, advice)
 
 # %% ../../nbs/api/cli/judging.ipynb #f57040ec
-def _is_right(answer: str, paths: list[str]) -> bool:
-    spellings = {fold(own) for path in paths for own in (path, path.partition("/")[2])}
-    return fold(re.sub(" ?/ ?", "/", answer)) in spellings or parse_flag(answer) == 1
+_VERDICTS = dict.fromkeys(["right", "correct", "ok", "✓", "✔"], True) | dict.fromkeys(
+    ["wrong", "incorrect", "✗"], False
+)
 
 
+def _spellings(paths: Iterable[str]) -> set[str]:
+    return {fold(own) for path in paths for own in (path, path.partition("/")[2])}
+
+
+def _verdicts(said: dict[int, str], model: Estimator, path: Path) -> Iterator[tuple[int, bool]]:
+    plain, fine = plain_paths(model.hierarchy_), model.fine_labels_.to_numpy()
+    labels = set() if {*said.values()} <= {"0", "1"} else _spellings(plain.values())
+    for row, text in said.items():
+        if (answer := fold(re.sub(" ?/ ?", "/", text))) in labels or "/" in answer:
+            yield row, answer in _spellings(plain[own] for own in fine[row] if own in plain)
+        elif (verdict := _VERDICTS.get(answer, parse_flag(answer))) in (0, 1):
+            yield row, bool(verdict)
+        else:
+            raise ValueError(f"In {path}, {text!r} is no verdict. Write yes, no, or the whole right label.")
+
+# %% ../../nbs/api/cli/judging.ipynb #31ddc7c7
 def run_audit(folder: Path, answers: Path | None, count: int, out: Path | None, **given: Any) -> None:
     "Do what `hicem audit` was asked."
     if out:
@@ -108,7 +128,4 @@ def run_audit(folder: Path, answers: Path | None, count: int, out: Path | None, 
         )
         return
     said = answers_in(answers, model, holdings, TableOptions(given["encoding"], given["sheet"]))
-    fine = model.fine_labels_.apply(lambda paths: paths.map(plain_paths(model.hierarchy_)))
-    click.echo(
-        model.audit({row: _is_right(text, fine.iloc[row].dropna().tolist()) for row, text in said.items()})
-    )
+    click.echo(model.audit(dict(_verdicts(said, model, answers))))

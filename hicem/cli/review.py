@@ -93,6 +93,8 @@ def _sections(
 def _accuracy(state: State, source: Source) -> list[str]:
     if source.scores and (not source.scored or source.scored != take_apart(state)[0].network):
         return ["Accuracy has not been measured since the tree was edited."]
+    if not source.scores and source.examples and source.examples.keys[len(source.examples.rows) :]:
+        return ["Accuracy has not been measured since the examples changed. `hicem evaluate` does that."]
     return accuracy_lines(source.scores)
 
 

@@ -33,6 +33,7 @@ from .predicting import Predicting
 from .recognising import row_sketches
 from .settings import check_settings, exclusive_columns
 from .similar import InMemory
+from .state import State
 from .updating import LossWarning, Rows, updated
 from ..hierarchy import Hierarchy
 
@@ -121,11 +122,16 @@ class Estimator(Predicting, Judging, Reshaping, Answering, Naming, ClassifierMix
         if concepts is not None:
             concepts = read_provided(concepts, self.hierarchy_, state.exclusive, rows, size)
         given = Rows(features, *read_classes(y, X, size), concepts, read_groups(groups, rows, size))
-        new, classes, changes = updated(settings, state, self.classes_, given)
+        new, classes, changes = updated(settings, state, self.classes_, given, self._retrained)
         self._state = refit_state(settings, new, features)
-        if new.keys is not state.keys:
+        if new.keys is not state.keys or (y is not None and index_of(rows) is not None):
             self.index_ = index_of(rows, pd.Series(new.targets))
         self.classes_, self.changes_, self._given = classes, changes, InMemory(features)
         if changes.lost_answers or changes.gone:  # as when only the new rows are given
             warnings.warn(f"refit keeps only the rows that it is given.\n{changes}", LossWarning, 2)
         return self
+
+    def _retrained(self) -> State:
+        if (features := self._training_features()) is None or self._training_points() is None:
+            raise ValueError("The model has not learnt its edits. Call refit on its old rows first.")
+        return refit_state(self.get_params(deep=False), self._state, features)

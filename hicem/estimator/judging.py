@@ -54,8 +54,8 @@ def _with_rare_kinds(
     points = np.vstack([training.numpy(), state.scaling.for_training(features).numpy()])
     space, is_new = make_space(points, classes + 1, state.seed), np.arange(len(points)) >= len(training)
     for target, name in enumerate(model.classes_):
-        for number, rows in enumerate(new_kinds(space, classes == target, is_new, 5, np.inf), 1):
-            rare = pd.Series(f"{name}: rare in training, {number}", rows - len(training), name="group")
+        for number, rows in enumerate(new_kinds(space, classes == target, is_new, 5, 0.2), 1):
+            rare = pd.Series(f"{name}: few training rows near, {number}", rows - len(training), name="group")
             groups = pd.concat([groups.drop(rare.index, errors="ignore") if state.by_class else groups, rare])
     return groups.sort_index(kind="stable")
 

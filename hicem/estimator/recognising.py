@@ -43,6 +43,14 @@ def _nearest(state: State, keys: Array, sketches: Array | None) -> tuple[Array, 
         far[rest[is_plain]], near[rest[is_plain]] = 1e-9 + gaps[is_plain, 0], distinct[found[is_plain, 0]]
     elif len(keys) >= size and np.abs(keys[:size] - state.keys).max() < 0.05 * state.scaling.gain:
         far[rest[rest < size]], near[rest[rest < size]] = 1, rest[rest < size]  # in their order, and rounded
+    elif len(lost := np.setdiff1d(np.arange(size), near)):
+        gaps, found = KDTree(state.keys[:, None]).query(
+            keys[rest, None], distance_upper_bound=min(1e-5, 0.01 / size)
+        )
+        if 2 * np.isin(lost, found).sum() > max(
+            len(lost), size / 2
+        ):  # too many for chance: a table lost its last digits
+            far[rest], near[rest] = gaps, found
     return np.where(np.isinf(far), -1, near), far
 
 # %% ../../nbs/api/estimator/recognising.ipynb #95773cc5

@@ -27,7 +27,7 @@ def accuracy_by(names: pd.Series, right: Array, sureness: Array | None = None) -
         if sureness is None
         else pd.Series(sureness[names.index]).groupby(names.to_numpy()).mean()
     )
-    return table.iloc[np.lexsort([ties[table.index], table["high"].round(9)])]
+    return table.iloc[np.lexsort([ties.reindex(table.index), table["high"].round(9)])]
 
 
 def confusions(truth: Array, predicted: Array) -> pd.DataFrame:

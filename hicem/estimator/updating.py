@@ -6,7 +6,7 @@
 __all__ = ['Rows', 'LossWarning', 'Changes', 'updated']
 
 # %% ../../nbs/api/estimator/updating.ipynb #81f2f7ea
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -54,16 +54,23 @@ class Changes:
     lost_answers: int = 0  # of rows that were removed or relabelled
     predicted: int = 0  # the added rows that have no class
     new_classes: Sequence[Any] = ()
+    renamed: Sequence[str] = ()  # classes, as "old to new"
     offered: Sequence[str] = ()  # the paths of new groups, made of rows unlike the old ones
     gone: Sequence[str] = ()  # the paths that no row has any more
 
     def __repr__(self) -> str:
-        lines = [f"Examples: {self.added:,} added, {self.removed:,} removed, {self.relabelled:,} relabelled."]
+        counts = f"{self.added:,} added, {self.removed:,} removed, {self.relabelled:,} relabelled"
+        lines = [f"Training examples: {counts}."]
         lines += [f"Of those added, {self.predicted:,} have no class, and are given one."] * bool(
             self.predicted
         )
         lines += [f"Answers that went with those: {self.lost_answers:,}."] * bool(self.lost_answers)
-        lists = {"New classes": self.new_classes, "New groups to look at": self.offered, "Gone": self.gone}
+        lists = {
+            "New classes": self.new_classes,
+            "Renamed": self.renamed,
+            "New groups to look at": self.offered,
+            "Gone": self.gone,
+        }
         return "\n".join(
             lines + [f"{name}: {', '.join(map(str, own))}." for name, own in lists.items() if own]
         )
@@ -109,11 +116,12 @@ def _carried(state: State, like: Array, provided: Array) -> tuple[LabelledTree, 
     labels, strengths = _taken(tree.labels, like, np.nan), _taken(tree.activations, like, 0)
     tops = np.array([tree.hierarchy.names.index(trail(tree.hierarchy, c)[0]) for c in range(labels.shape[1])])
     differs = ~np.isnan(provided[:, :n_top]) & (provided[:, :n_top] != labels[:, :n_top])
+    answered, clashes = _taken(state.answer_levels(), like, 0), provided + labels == 1
+    differs |= (clashes @ (tops[:, None] == np.arange(n_top))) & (answered == 0)
     labels[differs[:, tops]], strengths[differs[:, tops]] = np.nan, 0
     strengths[np.isnan(labels) & (provided == 1)] = 0.5
     labels = np.where(np.isnan(labels), provided, labels)
-    levels = _taken(state.answer_levels(), like, 0) * ~differs
-    return tree._replace(labels=labels, activations=strengths), levels, differs.any(1)
+    return tree._replace(labels=labels, activations=strengths), answered * ~differs, differs.any(1)
 
 
 def _with_group(tree: LabelledTree, side: Side, rows: Array, space: Space) -> LabelledTree:
@@ -230,6 +238,9 @@ def _counts(before: State, after: State, was: Array, heirs: Array) -> Changes:
     "With the counts alone."
     had_answer, has_answer = (own.answer_levels().any(1) | own.told_classes() for own in (before, after))
     known, relabelled = was >= 0, np.append(heirs, -1)[before.given_classes()[was]] != after.given_classes()
+    if not before.by_class:
+        then, now = (own.tree.labels[:, : own.tree.hierarchy.n_top] for own in (before, after))
+        relabelled |= (np.nan_to_num(then[was], nan=-1) != np.nan_to_num(now, nan=-1)).any(1)
     lost = had_answer.sum() - has_answer[known].sum()
     added, removed = int((~known).sum()), len(had_answer) - int(known.sum())
     return Changes(
@@ -238,18 +249,28 @@ def _counts(before: State, after: State, was: Array, heirs: Array) -> Changes:
 
 # %% ../../nbs/api/estimator/updating.ipynb #01b69d55
 def updated(
-    settings: Mapping[str, Any], before: State, old: Array, rows: Rows
+    settings: Mapping[str, Any],
+    before: State,
+    old: Array,
+    rows: Rows,
+    retrained: Callable[[], State],  # gives `before` with a network
 ) -> tuple[State, Array, Changes]:
     "The state for these `rows`, which awaits its network; its classes, which were `old`; and what changed."
     points, sketches = before.scaling.for_training(rows.features), row_sketches(before.scaling, rows.features)
     was, like, classes, given = _read(before, old, rows, keys := row_keys(points), sketches)
     if len(classes) < min(2, len(old)):
         raise ValueError(
-            f"These rows have {len(classes)} of the two classes that a model needs. Give y for more."
+            f"These rows have {len(classes)} of the two classes that a model needs. Give it all the rows."
         )
     as_it_was = np.arange(len(before.keys)), old, before.given_classes()
     if all(map(np.array_equal, (was, classes, given), as_it_was)) and rows.concepts is rows.groups is None:
         return before, old, Changes()
+    if (
+        before.network is None
+        and (like < 0).any()
+        and not (before.tree.labels[like[like >= 0]] == 1).any(0).all()
+    ):
+        before = retrained()  # only a network can find new members for a group that has lost all its own
     heirs = _heirs(old, classes, _taken(before.given_classes(), was, -1), given)
     targets, stays = _targets(before, like, heirs, given, points.numpy())
     state = _with_classes(before, classes, heirs) if before.by_class else before
@@ -279,5 +300,11 @@ def updated(
     )
     gone = [*map(str, old[heirs < 0]), *(path for path in paths if path not in state.tree.hierarchy.paths)]
     new_classes = np.delete(classes, heirs[heirs >= 0]).tolist()
+    pairs = zip(old[heirs >= 0].tolist(), classes[heirs[heirs >= 0]].tolist(), strict=True)
+    renamed = [f"{then} to {now}" for then, now in pairs if then != now]
     changes = _counts(before, state, was, heirs)
-    return state, classes, replace(changes, new_classes=new_classes, offered=offered, gone=gone)
+    return (
+        state,
+        classes,
+        replace(changes, new_classes=new_classes, renamed=renamed, offered=offered, gone=gone),
+    )

@@ -147,6 +147,9 @@ def _readable(
 def _own_split(names: list[str], labels: Array, known: Sequence[str], notes: list[str]) -> Array | None:
     parts = _classes(names)[1]
     held = split_by_folders([f"{part}/image" for part in parts] if all(parts) else names)
+    if held is None and known:  # more examples may all be for testing
+        held = np.array(["test" in map(part_named, name.split("/")[:-1]) for name in names])
+        held = held if held.any() else None
     if held is None or len({*labels[~held], *known}) < 2:
         return None
     if unseen := sorted(set(labels.tolist()) - {*labels[~held], *known}):

@@ -17,10 +17,10 @@ import pandas as pd
 from .classes import known_spellings, read_classes
 from .codes import Codes, category_counts, category_name, code_key, read_coded
 from .folders import read_class_folders
-from .labelled import Labelled, image_names, with_empty_classes
+from .labelled import Labelled, image_names, with_an_input, with_empty_classes
 from .roles import Roles
 from .source import Layout
-from .splits import read_split, split_by_folders, split_column
+from .splits import part_named, read_split, split_by_folders, split_column
 from .tables import Table, TableOptions
 from .unlabelled import read_unlabelled
 from ..support.storage import Array
@@ -51,16 +51,22 @@ def _concepts(table: Table, layout: Layout, names: Sequence[str]) -> pd.DataFram
                 code_key(value): fold(category_name(column, value))
                 for value in category_counts(column, cells, codes)
             }
+            if others := sorted({*values.values()} - {*kinds}):
+                table.notes.append(f"The model has no concepts {others[:10]}. A new fit would add them.")
             said = np.array([values.get(code_key(cell), "") for cell in cells])
             found |= {name: np.where(said == "", np.nan, said == key) for key, name in kinds.items()}
     if lacking := [name for name in names if name not in found]:
-        table.notes.append(f"No column has the concepts {lacking[:10]}, so they are unknown for new rows.")
+        table.notes.append(
+            f"No column has the concepts {lacking[:10]}, so new rows lack them. Use the tree's names."
+        )
     return pd.DataFrame(found, range(len(table.rows)))
 
 # %% ../../nbs/api/inputs/more.ipynb #a6a39159
 def _held_back(table: Table, layout: Layout, images: Sequence[str] | None) -> Array | None:
     if layout.split and (column := table.find(layout.split)):
-        return np.isin([*map(code_key, table.columns[column])], layout.held_back)
+        cells, parts = {*table.columns[column]}, {"test", *filter(None, map(part_named, layout.held_back))}
+        held = [cell for cell in cells if code_key(cell) in layout.held_back or part_named(cell) in parts]
+        return np.isin(table.columns[column], held)
     taken = {layout.target, layout.text_column, *layout.features}
     others = {name: cells for name, cells in table.columns.items() if name not in taken}
     if column := split_column(replace(table, notes=[]), others):
@@ -68,10 +74,17 @@ def _held_back(table: Table, layout: Layout, images: Sequence[str] | None) -> Ar
     return split_by_folders(images) if images else None
 
 
+def _without_footnotes(table: Table, layout: Layout, target: str) -> Table:
+    features = [column for name in layout.features if (column := table.find(name))]
+    roles = Roles(table.find(target) or "", table.find(layout.image_column or ""), features=features)
+    return with_an_input(table, roles) if roles.target else table
+
+# %% ../../nbs/api/inputs/more.ipynb #7cb84363
 def _from_table(
     path: Path, layout: Layout, classes: Sequence[str], concepts: Sequence[str], how: Reading
 ) -> Labelled:
     images: dict[str, Any] = {"column": how.image_column, "image_folder": how.image_folder}
+    images["sift"] = lambda table: _without_footnotes(table, layout, how.target or layout.target)
     read = read_unlabelled(path, layout, how.table, skip_unreadable=how.skip_unreadable, **images)
     if (table := read.table) is None:
         raise ValueError(f"{path} is one picture. Give a folder, or a table.")
@@ -85,6 +98,8 @@ def _from_table(
     elif classes[1:]:
         table.notes.append(f"There is no column {name!r}, so no new row has a class. --target names another.")
     held, flags = _held_back(table, layout, read.keys.get("image")), _concepts(table, layout, concepts)
+    if layout.group and not table.find(layout.group):
+        table.notes.append(f"There is no column {layout.group!r}, so no new row is tied to a held-back one.")
     table.problems.raise_any()
     names = read.images and image_names(read.images, (how.image_folder or path.parent).resolve())
     roles, inputs = Roles(name, group=table.find(layout.group or "")), (read.images, read.features)

@@ -6,7 +6,7 @@
 __all__ = ['Unlabelled', 'read_unlabelled']
 
 # %% ../../nbs/api/inputs/unlabelled.ipynb #366adca2
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -93,6 +93,7 @@ def read_unlabelled(
     column: str | None = None,  # of image paths; by default, the one that the model was fitted on
     image_folder: Path | None = None,
     skip_unreadable: bool = False,
+    sift: Callable[[Table], Table] = lambda table: table,  # leaves out rows of numbers or paths
 ) -> Unlabelled:
     "The examples at `path`, or one `ValueError` that lists all that is wrong with them."
     options, features = options or TableOptions(), layout.features
@@ -103,9 +104,9 @@ def read_unlabelled(
             raise ValueError(f"This model reads numbers. Give a table with columns like {features[0]!r}.")
         return _from_files(path, skip_unreadable)
     if features:
-        return _from_numbers(read_table(path, features, options), features, options.decimal)
+        return _from_numbers(sift(read_table(path, features, options)), features, options.decimal)
     usual = layout.image_column or "image"
     table = read_table(path, [column or usual], options)
     if any(name.lower().endswith(IMAGE_SUFFIXES) for name in table.columns):
         raise ValueError(f"{path} has no header. Add a first row that reads {usual!r}.")
-    return _from_paths(table, usual, column, image_folder, skip_unreadable)
+    return _from_paths(sift(table), usual, column, image_folder, skip_unreadable)

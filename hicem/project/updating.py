@@ -7,6 +7,7 @@ __all__ = ['update']
 
 # %% ../../nbs/api/project/updating.ipynb #b9de7626
 import warnings
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
 from itertools import count
@@ -14,18 +15,20 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from ..estimator.classifier import Estimator
 from ..estimator.fitted import as_fitted
 from ..estimator.pictures import with_pictures
 from ..estimator.recognising import pair_off
 from ..estimator.updating import LossWarning
-from ..inputs.examples import Examples
+from ..inputs.examples import Examples, locate
 from ..inputs.labelled import Labelled
 from ..inputs.more import Reading, read_more
 from ..inputs.source import describe_source
 from .holdings import Holdings
 from .project import Project
+from .refitting import refitted
 from ..support.progress import say
 from ..support.storage import Array
 
@@ -38,7 +41,11 @@ def _table(examples: Examples) -> pd.DataFrame:
     table = pd.DataFrame({name: [*getattr(examples, name)] or [""] * size for name in _FIELDS}, dtype=object)
     rows = np.pad(examples.rows, (0, size - len(examples.rows)))
     return table.assign(
-        classes=table["classes"].map(str), rows=rows, held=table.index >= len(examples.rows), at=-1
+        classes=table["classes"].map(str),
+        rows=rows,
+        held=table.index >= len(examples.rows),
+        at=-1,
+        at_hand=False,
     )
 
 
@@ -47,53 +54,84 @@ def _examples(table: pd.DataFrame, key_column: str) -> Examples:
     fields |= {name: () for name in ("files", "texts", "origins", "groups") if not any(fields[name])}
     return Examples(key_column=key_column, rows=table["rows"][~table["held"]].tolist(), **fields)
 
+# %% ../../nbs/api/project/updating.ipynb #c44b7491
+def _unrounded(features: Array, known: Array) -> Array:
+    unit = 1e-5 * np.abs(known).max(0) + 1e-300
+    far, near = KDTree(known / unit).query(features / unit, p=np.inf, distance_upper_bound=1)
+    return np.where(np.isfinite(far)[:, None], known[near % len(known)], features)
+
 
 def _side_by_side(
-    model: Estimator, examples: Examples, path: Path, read: Labelled
+    model: Estimator, holdings: Holdings, path: Path, read: Labelled
 ) -> tuple[pd.DataFrame, ...]:
-    old, given = _table(examples), model.state_.given_classes()
+    old, given = _table(holdings.examples), model.state_.given_classes()
     old.loc[: len(given) - 1, "classes"] = np.where(given < 0, "", model.classes_.astype(str)[given])
-    new = _table(describe_source(path, read, np.zeros(len(read.rows), bool), None).examples or examples)
+    old["at_hand"] = [*map(bool, locate(holdings.examples).files)] or False
+    if read.features is not None:
+        read = read._replace(features=_unrounded(read.features, holdings.all_features))
+    new = _table(
+        describe_source(path, read, np.zeros(len(read.rows), bool), None).examples or holdings.examples
+    )
     return old, new.assign(held=False if read.held_back is None else read.held_back, at=new.index)
 
 # %% ../../nbs/api/project/updating.ipynb #7eeedf22
-def _restated(old: pd.DataFrame, new: pd.DataFrame, name: str, first_name: str) -> list[str]:
-    "The origins that `new`, which is called `name`, gives as they are now."
-    return [
-        str(origin)
-        for origin, ids in old.groupby("origins", sort=True)["ids"]
-        if ids.isin(new["ids"]).mean() > 0.5
-        or (name == (origin or first_name) and new["ids"].isin(ids).mean() > 0.5)
-    ]
+def _pairs(
+    old: pd.DataFrame, new: pd.DataFrame, path: Path, remove: bool | None
+) -> tuple[pd.Series, list[str]]:
+    "The old example that each new one is, or -1; and the origins that the source gives as they are now."
+    was = pair_off(new, old, ["ids", "keys"], ["ids", "classes"], ["ids"])
+    is_found, is_mostly_known = pd.Series(old.index.isin(was)), (was >= 0).mean() > 0.5
+    if remove:
+        return was, sorted({*old["origins"]})
+    origins = old.assign(found=is_found, elsewhere=~is_found & old["at_hand"] & path.is_dir()).groupby(
+        "origins"
+    )
+    shares = origins["found"].mean()[~origins["elsewhere"].any()]
+    restated = shares.index[shares > 0.5].tolist()
+    if 2 * old["ids"].nunique() < len(old) and not new["files"].any():
+        if (
+            remove is None
+            and (restated or is_mostly_known)
+            and not (restated and shares[restated].min() == 1)
+        ):
+            raise ValueError(
+                f"Many rows are alike, so those in {path} may be old or new. Give --add or --replace."
+            )
+        restated, is_mostly_known = restated * (remove is None), False
+    is_known = was.isin(old.index[old["origins"].isin(restated)]) | is_mostly_known | new["files"].any()
+    return was.where(is_known, -1), restated
 
-
-def _joined(
-    old: pd.DataFrame, new: pd.DataFrame, restated: list[str], name: str, remove: bool
-) -> pd.DataFrame:
-    "The old examples that stay, as the source now has them, and then the new; held-back ones last."
+# %% ../../nbs/api/project/updating.ipynb #ca0ac95c
+def _joined(old: pd.DataFrame, new: pd.DataFrame, path: Path, remove: bool | None) -> pd.DataFrame:
+    "The old examples that stay, as the source now has them, and then the new."
+    (was, restated), name = _pairs(old, new, path, remove), path.resolve().name
     names = (f"{name} ({n})" if n > 1 else name for n in count(1))
     origin = restated[0] if restated else next(own for own in names if own not in {*old["origins"]})
-    sign, is_restated = "/" if new["files"].any() else ":", old["origins"].isin(restated)
-    new = new.assign(origins=origin, keys=(origin and origin + sign) + new["keys"])
-    may_match = is_restated | new["files"].any() | (new["ids"].isin(old["ids"]).mean() > 0.5)
-    was = pair_off(new, old[may_match], ["ids", "keys"], ["ids", "classes"], ["ids"])
-    known, table = new[was >= 0].set_axis(was[was >= 0]), old.copy()
-    renewed = known[is_restated[known.index]]
-    table.loc[renewed.index, ["keys", "rows", "origins", "groups"]] = renewed
-    table.loc[known.index, ["files", "at"]] = known
-    has_say = (known["classes"] != "") | (is_restated[known.index] & new["classes"].any())
-    table.loc[known.index[has_say], "classes"] = known["classes"]
-    is_replaced = table["files"].isin({*new["files"]} - {""}) | table["keys"].isin(new["keys"]) & (
-        sign == "/"
+    new = new.assign(
+        origins=origin, keys=(origin and origin + ("/" if new["files"].any() else ":")) + new["keys"]
     )
-    table = pd.concat([table[(table["at"] >= 0) | ~(is_restated & remove | is_replaced)], new[was < 0]])
-    return table.reset_index(drop=True)
+    known, table = new[was >= 0].set_axis(was[was >= 0]), old.assign(restated=old["origins"].isin(restated))
+    before, has_class = table.loc[known.index], known["classes"] != ""
+    table.loc[known.index, "at"] = known["at"]
+    renewed = {
+        "classes": has_class | (before["restated"] & ~before["held"] & new["classes"].any()),
+        "files": before["restated"] | ~before["at_hand"],
+    }
+    for column in ("classes", "files", "keys", "rows", "origins", "groups"):
+        table.update(known[[column]][renewed.get(column, before["restated"])])
+    stays = (table["at"] >= 0) | ~table["restated"] | (remove is False)
+    return pd.concat([table[stays].drop(columns="restated"), new[was < 0]], ignore_index=True)
 
 # %% ../../nbs/api/project/updating.ipynb #baf6189a
 def _sorted(table: pd.DataFrame, old: pd.DataFrame) -> pd.DataFrame:
     sides = old[old["groups"] != ""].groupby("groups")["held"].all()
-    held = (table["held"] | table["groups"].isin(sides.index[sides])) & (table["classes"] != "")
-    return table.assign(held=held).sort_values("held", kind="stable", ignore_index=True)
+    tested = {*old["ids"][old["held"]]} - {*old["ids"][~old["held"]]}
+    is_tied, has_class = (
+        table["groups"].isin(sides.index[sides]) | table["ids"].isin(tested),
+        table["classes"] != "",
+    )
+    table = table.assign(held=(table["held"] | is_tied) & has_class)[has_class | ~is_tied]
+    return table.sort_values("held", kind="stable", ignore_index=True)
 
 
 def _features(table: pd.DataFrame, holdings: Holdings, read: Labelled) -> Array:
@@ -137,6 +175,19 @@ def _provided(model: Estimator, rows: pd.DataFrame, read: Labelled) -> tuple[pd.
         ((concepts != own) & concepts.notna()).any(axis=None)
     )
 
+# %% ../../nbs/api/project/updating.ipynb #06a6711c
+def _notes(old: pd.DataFrame, new: pd.DataFrame, table: pd.DataFrame, name: str) -> Iterator[str]:
+    "What the changes to the training rows do not tell."
+    taken, tests = table[table["at"] >= 0], [own[own["held"]] for own in (old, table)]
+    if left_out := len(new) - len(taken):
+        yield f"Left out {left_out:,} without a class, which repeat or belong with held-back examples."
+    if kept := (new["held"][taken["at"]].to_numpy() & ~taken["held"] & (taken["classes"] != "")).sum():
+        yield f"The model has trained on {kept:,} that {name} keeps for testing, so they stay in training."
+    if lacking := (table["at"] < 0).sum():
+        yield f"Kept {lacking:,} examples that are not in {name}. With --replace they would go."
+    if len({tuple(sorted(zip(own["ids"], own["classes"], strict=True))) for own in tests}) > 1:
+        yield f"The held-back examples have changed. There are {len(tests[1]):,}, and were {len(tests[0]):,}."
+
 # %% ../../nbs/api/project/updating.ipynb #4a563895
 def update(
     project: Project,
@@ -156,21 +207,25 @@ def update(
             raise ValueError("This model does not know how to read examples. Use refit, in Python.")
         tops = [] if model.state_.by_class else model.hierarchy_.names[: model.hierarchy_.n_top]
         read = read_more(path, source.layout, [*map(str, model.classes_)], tops, how or Reading())
-        (old, new), name = _side_by_side(model, holdings.examples, path, read), path.resolve().name
-        restated = sorted({*old["origins"]}) if remove else _restated(old, new, name, source.layout.table)
-        table = _sorted(_joined(old, new, restated, name, remove is not False), old)
+        (old, new), name = _side_by_side(model, holdings, path, read), path.resolve().name
+        table = _sorted(_joined(old, new, path, remove), old)
         concepts, has_news = _provided(model, rows := table[~table["held"]], read)
+        notes = [*read.notes, *_notes(old, new, table, name)]
         if not has_news and _examples(table, "") == _examples(old, ""):
-            return [*read.notes, f"{name} has nothing new."]
-        features = _features(table, holdings, read)
+            return [*notes, f"{name} adds and changes no example."]
+        features, model = (
+            _features(table, holdings, read),
+            model if model.state_.network else refitted(model, holdings),
+        )
         model = _refitted(model, rows, features[: len(rows)], concepts)
         if model.state_.pictures and all(Path(file).is_file() for file in rows["files"]):
             model = model.with_state(with_pictures(model.state_, [*map(Path, rows["files"])], source.levels))
-        source = replace(source, examples=_examples(table, holdings.examples.key_column))
+        is_first = (table["origins"][table["at"] >= 0] == "").all() and (
+            table["at"][table["origins"] == ""] >= 0
+        ).all()
+        layout = replace(source.layout, table=name) if is_first and source.layout.table else source.layout
+        source = replace(
+            source, examples=_examples(table, holdings.examples.key_column), layout=layout, scores=None
+        )
         change.begin_edition(f"Update from {name}", model, source, features)
-    held = [f"Held back for testing: {table['held'].sum():,}, and {old['held'].sum():,} before."]
-    return [
-        *read.notes,
-        *repr(model.changes_).splitlines(),
-        *held * bool(table["held"].sum() != old["held"].sum()),
-    ]
+    return [*notes, *repr(model.changes_).splitlines()]
