@@ -102,7 +102,6 @@ def cut_into(count: int, space: Space, members: Array, path: str, seed: int) -> 
 # %% ../../nbs/api/estimator/discovery.ipynb #ca578abc
 def _together(
     hierarchy: Hierarchy,
-    features: Array,
     unscaled: Array,
     labels: Array,
     present: Array,
@@ -120,15 +119,15 @@ def _together(
     if not (counts or are_varieties):
         return {}
     counted, standing = copies.once(first_equal(present))
-    features, present = features[counted], present[counted]
     space, found = space_for(unscaled[counted], top[counted], seed), {}
+    present = present[counted]
     for column, count in progress(counts.items(), "Splitting the classes", unit="parent"):
         members = present[:, column] & (count > 1)
         whole = Selection.largest_first(len(present), np.arange(0), np.zeros((0, 0)), np.zeros(0))
         found[column] = cut_into(count, space, members, hierarchy.paths[column], seed) if count > 1 else whole
     if are_varieties and (rest := [column for column in hierarchy.levels[-1] if column not in found]):
         for column, varieties in zip(rest, find_varieties(space, present[:, rest], limit, seed), strict=True):
-            overlapping = plainly_overlapping(features, present[:, column], limit or _FIRST_LIMIT, seed)
+            overlapping = plainly_overlapping(space.points, present[:, column], limit or _FIRST_LIMIT, seed)
             found[column] = overlapping or varieties
     return {Side(column, True): children.take(standing) for column, children in found.items()}
 
@@ -179,7 +178,7 @@ def split_concepts(
     to_split = [Side(column, sign) for column in hierarchy.levels[-1] for sign in signs]
     unscaled, counts = features if unscaled is None else unscaled, counts or {}
     copies, sizes = copies or Copies(*[np.arange(len(labels))] * 2), {}
-    chosen = _together(hierarchy, features, unscaled, labels, present, counts, copies, selection)
+    chosen = _together(hierarchy, unscaled, labels, present, counts, copies, selection)
     for side in progress(to_split, "Splitting the concepts", unit="side"):
         counted, standing = copies.once(members := present[:, side.concept] == side.positive)
         own, sizes[side] = [view[counted, side.concept] for view in views], members[counted].sum()

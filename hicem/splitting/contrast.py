@@ -30,8 +30,9 @@ def contrastive_axes(members: Array, controls: Array, count: int = 32) -> Array:
 # %% ../../nbs/api/splitting/contrast.ipynb #5314b849
 def group_means(points: Array, groups: Array) -> Array:
     "The (groups, width) means, for groups numbered from 0; zeros for an empty one."
-    one_hot = np.eye(groups.max(initial=0) + 1)[groups]
-    return np.asarray(one_hot.T @ points / one_hot.sum(0).clip(min=1)[:, None])
+    one_hot, starts = np.eye(groups.max(initial=0) + 1), range(0, max(1, len(points)), 8192)  # to save memory
+    totals = sum(one_hot[groups[at : at + 8192]].T @ points[at : at + 8192] for at in starts)
+    return np.asarray(totals / np.bincount(groups, minlength=1).clip(min=1)[:, None])
 
 
 class Contrast(NamedTuple):

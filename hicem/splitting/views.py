@@ -6,11 +6,13 @@
 __all__ = ['in_one_unit', 'Space', 'make_space', 'nearest', 'walk']
 
 # %% ../../nbs/api/splitting/views.ipynb #dcd1259f
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 from sklearn.decomposition import PCA
+from sklearn.utils import gen_batches
 
 from .contrast import group_means, scatter
 from .copies import Copies, find_copies
@@ -19,17 +21,28 @@ from .neighbours import find_neighbours
 from ..support.storage import Array
 
 # %% ../../nbs/api/splitting/views.ipynb #35089eb0
+def _to_one_unit(features: Array) -> Callable[[Array], Array]:
+    mean = features.mean(0, dtype=np.float64)
+    squares = sum(((features[rows] - mean) ** 2).sum(0) for rows in gen_batches(len(features), 2048))
+    spreads = np.sqrt(squares / len(features))
+    varying = spreads[spreads > 1e-9 * np.abs([features.min(0), features.max(0)]).max(0)]
+    if len(varying) >= 32 and varying.max() <= 10 * np.median(varying):
+        return lambda rows: (rows - mean) / varying.mean()
+    return lambda rows: ((rows - mean) / np.where(np.isin(spreads, varying), spreads, np.inf)).clip(-10, 10)
+
+
+def _in_blocks(change: Callable[[Array], Array], features: Array) -> Array:
+    "`change(features)` in single precision, with no large array but the result."
+    changed = np.empty((len(features), change(features[:1]).shape[1]), np.float32)
+    for rows in gen_batches(len(features), 2048):
+        changed[rows] = change(features[rows])
+    return changed
+
+
 def in_one_unit(features: Array) -> Array:
     "The centred features, without markers, on a scale that suits distances."
     features = without_markers(features)
-    centred = features - features.mean(0, dtype=np.float64)
-    spreads = centred.std(0)
-    varying = spreads[spreads > 1e-9 * np.abs(features).max(0)]
-    if len(varying) >= 32 and varying.max() <= 10 * np.median(varying):
-        return np.asarray(centred / varying.mean(), np.float32)
-    return np.asarray(centred / np.where(np.isin(spreads, varying), spreads, np.inf), np.float32).clip(
-        -10, 10
-    )
+    return _in_blocks(_to_one_unit(features), features)
 
 # %% ../../nbs/api/splitting/views.ipynb #23901869
 class Space(NamedTuple):
@@ -55,12 +68,18 @@ class Space(NamedTuple):
 
 def make_space(features: Array, classes: Array, seed: int) -> Space:
     "From the features as they were given, and each example's class, numbered from 0."
-    points = in_one_unit(features)
-    if points.shape[1] > 256:
-        solver = "covariance_eigh" if points.shape[1] <= 1200 else "randomized"
-        components = PCA(min(256, len(points)), svd_solver=solver, random_state=seed)
-        points = components.set_output(transform="default").fit_transform(points)
-    residuals: Array = points - group_means(points, classes)[classes].astype(np.float32)
+    if features.shape[1] <= 256:
+        points = in_one_unit(features)
+    else:
+        unit = _to_one_unit(measured := without_markers(features))
+        solver = "covariance_eigh" if features.shape[1] <= 1200 else "randomized"
+        axes = PCA(min(256, len(features)), svd_solver=solver, random_state=seed).set_output(
+            transform="default"
+        )
+        axes.fit(_in_blocks(unit, measured))
+        points = _in_blocks(lambda rows: axes.transform(unit(rows).astype(np.float32)), measured)
+    residuals: Array = group_means(points, classes).astype(np.float32)[classes]
+    np.subtract(points, residuals, out=residuals)
     return Space(points, residuals, find_copies(features))
 
 # %% ../../nbs/api/splitting/views.ipynb #4bb76c76
