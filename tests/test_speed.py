@@ -3,12 +3,14 @@
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 from scipy.spatial.distance import cdist
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from hicem import CEM, HiCEMClassifier, Hierarchy
+from hicem import CEM, HiCEMClassifier, Hierarchy, load
+from hicem.cli.main import main
 from hicem.estimator import fitting
 from hicem.estimator.scaling import fit_scaling
 from hicem.splitting import neighbours, spreading
@@ -101,7 +103,7 @@ def test_a_row_of_a_large_set_is_compared_with_few_others(monkeypatch, share_of_
     closest = neighbours._closest
     monkeypatch.setattr(neighbours, "_closest", lambda *a: pairs.append(len(a[0]) * len(a[1])) or closest(*a))
     find_neighbours(points, 5)
-    assert sum(pairs) < 5000 * len(points)
+    assert sum(pairs) < 3500 * len(points)
 
 
 def test_a_second_round_of_answers_reuses_the_classs_graph(monkeypatch):
@@ -119,3 +121,13 @@ def test_scaling_in_blocks_is_scikit_learns():
     features[:3000, 40] = -9999
     expected = np.nan_to_num(StandardScaler().fit_transform(np.where(features == -9999, np.nan, features)))
     assert np.allclose(fit_scaling(features, np.arange(5000) % 2).for_training(features), expected, atol=1e-5)
+
+
+def test_a_rename_trains_nothing(monkeypatch, tmp_path):
+    features, food = foods()
+    model = HiCEMClassifier(random_state=0, max_epochs=5, n_children=2).fit(features, food // 2)
+    model.save(tmp_path)
+    monkeypatch.delattr(fitting, "train")
+    assert CliRunner().invoke(main, ["rename", str(tmp_path), "0/1=apple"]).exit_code == 0
+    assert "0/apple" in (renamed := load(tmp_path)).hierarchy_.paths
+    assert np.allclose(renamed.predict_proba(features), model.predict_proba(features))

@@ -47,7 +47,7 @@ def training_settings(
     batch_size = min(256, max(16, n_rows // 8))
     steps = math.ceil(n_rows / batch_size)  # in an epoch
     every = 1 if steps >= 12 else 2
-    patience = min(8, max(2, math.ceil(_PATIENCE / (every * steps))))
+    patience = min(4 * every, max(2, math.ceil(_PATIENCE / (every * steps))))
     return TrainingSettings(
         max_epochs, batch_size, rate, concept_loss_weight, validate_every=every, patience=patience
     )

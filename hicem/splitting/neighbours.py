@@ -31,7 +31,7 @@ def _blocks(rows: Array) -> list[Array]:
     return np.split(rows, range(_BLOCK, len(rows), _BLOCK))
 
 # %% ../../nbs/api/splitting/neighbours.ipynb #4d3c4108
-_CELL, _PROBES, _MOST = 250, 8, 4000
+_CELL, _PROBES, _MOST = 250, 8, 2500
 
 
 def _by_cell(points: Array) -> Iterator[tuple[Array, Array]]:
