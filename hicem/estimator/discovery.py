@@ -22,7 +22,7 @@ from ..splitting.cuts import Cutter
 from ..splitting.keeping import keep_candidates
 from ..splitting.registry import as_splitter, find_splitter
 from ..splitting.sae import BatchTopKSAE
-from ..splitting.selection import MIN_SUPPORT, Selection, plainly_overlapping, select_sub_concepts
+from ..splitting.selection import MIN_SUPPORT, Selection
 from ..splitting.turtle import cluster_side
 from ..splitting.varieties import as_selection, find_varieties
 from ..splitting.views import Space, make_space
@@ -42,25 +42,19 @@ def _read_cem(cem: CEM, features: Array, labels: Array) -> tuple[Array, Array]:
     return np.concatenate(probs), np.concatenate(embeddings)
 
 # %% ../../nbs/api/estimator/discovery.ipynb #23f7e02a
-_OURS, _FIRST_LIMIT = ("clustering", "sae"), 10
+_SPLITTER_LIMIT = 10
 
 
 def _children(
     views: list[Array],  # one concept's embeddings in each CEM
     features: Array,
     members: Array,
-    method: Any = "clustering",
+    method: Any,
     max_children: int | None = None,
     random_state: int = 0,
     device: str = "cpu",
 ) -> Selection:
-    limit = max_children or _FIRST_LIMIT
-    while method in _OURS:
-        options: dict[str, Any] = dict(max_children=limit, random_state=random_state, device=device)
-        found = select_sub_concepts(views[0], features, members, method=method, **options)
-        if max_children or len(found.support) < limit:
-            return found
-        limit *= 2
+    limit = max_children or _SPLITTER_LIMIT
 
     def split(chosen: Array, seed: int) -> Candidates:
         if method == "paper-clustering":
@@ -72,32 +66,27 @@ def _children(
     return keep_candidates(split, views[0], members, limit, random_state)
 
 # %% ../../nbs/api/estimator/discovery.ipynb #995779f2
-def _show_one_thing(top_labels: Array) -> bool:
-    counts = (top_labels == 1).sum(1)
-    is_known = ~np.isnan(top_labels).any(1) | (counts > 0)
-    return bool(top_labels.shape[1] > 1 and counts.max() == 1 and counts[is_known].mean() >= 0.95)
-
-
-def needs_cem(labels: Array, n_top: int, method: Any, sides: str) -> bool:
+def needs_cem(labels: Array, method: Any) -> bool:
     "Whether the split reads a CEM: its guesses where `labels` are unknown, or its embeddings."
-    is_plain = method == "clustering" and sides == "positive" and _show_one_thing(labels[:, :n_top])
-    return not is_plain or bool(np.isnan(labels).any())
+    return bool(method != "clustering" or np.isnan(labels).any())
 
 
 def space_for(features: Array, top_labels: Array, seed: int) -> Space:
     "The space in which the concepts with these (examples, top-level concepts) labels are cut."
-    classes = (top_labels == 1).argmax(1) * _show_one_thing(top_labels)
-    return make_space(features, classes, seed)
+    return make_space(features, top_labels, seed)
 
 
 def cut_into(count: int, space: Space, members: Array, path: str, seed: int) -> Selection:
     "`count` children of the concept at `path`, which these `members` have."
+    if count == 1:
+        return Selection.none(len(members))
     counted, standing = space.copies.once(members)
     seen = members & np.isin(np.arange(len(members)), counted)
-    cutter = Cutter(space.view(seen), seed) if seen.sum() >= max(count, 2) else None
-    if cutter is None or count > len(cutter.sample) or (groups := cutter.groups(count)).max() + 1 < count:
-        raise ValueError(f"{path!r} has too few different examples for {count} groups. Ask for fewer.")
-    return as_selection(cutter, seen, groups).take(counted[standing])
+    if len(np.unique(space.copies.equal[seen])) >= count:
+        view, elsewhere = space.contrast(seen)
+        if (groups := (cutter := Cutter(view, seed, elsewhere)).groups(count)).max() + 1 == count:
+            return as_selection(cutter, seen, groups, "count given").take(counted[standing])
+    raise ValueError(f"{path!r} has too few different examples for {count} groups. Ask for fewer.")
 
 # %% ../../nbs/api/estimator/discovery.ipynb #ca578abc
 def _together(
@@ -105,31 +94,22 @@ def _together(
     unscaled: Array,
     labels: Array,
     present: Array,
+    sides: Sequence[Side],
     counts: Mapping[int, int],  # by column
     copies: Copies,
     selection: Mapping[str, Any],
 ) -> dict[Side, Selection]:
-    "The children of the sides that are not split one by one."
-    top, seed, limit = (
-        labels[:, : hierarchy.n_top],
-        selection.get("random_state", 0),
-        selection.get("max_children"),
-    )
-    are_varieties = selection.get("method", "clustering") == "clustering" and _show_one_thing(top)
-    if not (counts or are_varieties):
-        return {}
-    counted, standing = copies.once(first_equal(present))
-    space, found = space_for(unscaled[counted], top[counted], seed), {}
-    present = present[counted]
-    for column, count in progress(counts.items(), "Splitting the classes", unit="parent"):
-        members = present[:, column] & (count > 1)
-        whole = Selection.largest_first(len(present), np.arange(0), np.zeros((0, 0)), np.zeros(0))
-        found[column] = cut_into(count, space, members, hierarchy.paths[column], seed) if count > 1 else whole
-    if are_varieties and (rest := [column for column in hierarchy.levels[-1] if column not in found]):
-        for column, varieties in zip(rest, find_varieties(space, present[:, rest], limit, seed), strict=True):
-            overlapping = plainly_overlapping(space.points, present[:, column], limit or _FIRST_LIMIT, seed)
-            found[column] = overlapping or varieties
-    return {Side(column, True): children.take(standing) for column, children in found.items()}
+    "The children of the `sides`, by the default method."
+    seed, (counted, standing) = selection.get("random_state", 0), copies.once(first_equal(present))
+    space, present = space_for(unscaled[counted], labels[counted, : hierarchy.n_top], seed), present[counted]
+    found = {
+        Side(column, True): cut_into(count, space, present[:, column], hierarchy.paths[column], seed)
+        for column, count in progress(counts.items(), "Splitting the classes", unit="parent")
+    }
+    rest = [side for side in sides if side not in found]
+    parents = present[:, [side.concept for side in rest]] == [side.positive for side in rest]
+    found |= zip(rest, find_varieties(space, parents, selection.get("max_children"), seed), strict=True)
+    return {side: children.take(standing) for side, children in found.items()}
 
 # %% ../../nbs/api/estimator/discovery.ipynb #46f833f1
 class LimitWarning(UserWarning):
@@ -178,7 +158,9 @@ def split_concepts(
     to_split = [Side(column, sign) for column in hierarchy.levels[-1] for sign in signs]
     unscaled, counts = features if unscaled is None else unscaled, counts or {}
     copies, sizes = copies or Copies(*[np.arange(len(labels))] * 2), {}
-    chosen = _together(hierarchy, unscaled, labels, present, counts, copies, selection)
+    method, chosen = selection.get("method", "clustering"), {}
+    if method == "clustering":
+        chosen = _together(hierarchy, unscaled, labels, present, to_split, counts, copies, selection)
     for side in progress(to_split, "Splitting the concepts", unit="side"):
         counted, standing = copies.once(members := present[:, side.concept] == side.positive)
         own, sizes[side] = [view[counted, side.concept] for view in views], members[counted].sum()
@@ -190,13 +172,13 @@ def split_concepts(
             raise ValueError(f"Could not split {members.sum()} examples under {path!r}: {error}") from error
         names[side] = [str(number + 1) for number in range(found.labels.shape[1])]
         parts.append((found.labels, found.activations, found.stability))
-    if isinstance(method := selection.get("method", "clustering"), str):
+    if isinstance(method, str):
         free = [side for side in to_split if not (side.positive and side.concept in counts)]
         _warn_of_limits(
             [hierarchy.paths[side.concept] for side in free],
             [len(names[side]) for side in free],
             [sizes[side] for side in free],
-            selection.get("max_children") or (None if method in _OURS else _FIRST_LIMIT),
+            selection.get("max_children") or (None if method == "clustering" else _SPLITTER_LIMIT),
         )
     grown, activations, stability = (np.concatenate(part, -1) for part in zip(*parts, strict=True))
     matrices = grown.astype(np.float32), activations.astype(np.float32)

@@ -209,10 +209,9 @@ def grow_tree(
     probs = labels.copy() if isinstance(cem, Hierarchy) else predict_probs(cem, trainer.features).numpy()
     tree = LabelledTree(hierarchy, labels, probs, np.full(labels.shape[1], np.nan))
     splitting |= {"random_state": trainer.seed, "device": str(pick_device(trainer.device))}
-    way = splitting.get("method", "clustering"), splitting.get("sides", "positive")
     for level in range(depth):
         if level:
-            is_read, splitting["counts"] = needs_cem(tree.labels, hierarchy.n_top, *way), None
+            is_read, splitting["counts"] = needs_cem(tree.labels, splitting.get("method", "clustering")), None
             cem = trainer.fit(CEM, tree.hierarchy, tree.labels) if is_read else tree.hierarchy
         if splitting.get("method") == "paper-clustering":
             second = replace(trainer, seed=trainer.seed + 1)
@@ -257,7 +256,7 @@ def _kinds(tree: LabelledTree, groups: Array) -> Array:
 def _cem_if_needed(
     trainer: Trainer, hierarchy: Hierarchy, labels: Array, settings: Mapping[str, Any], depth: int
 ) -> CEM | None:
-    is_read = depth > 0 and needs_cem(labels, hierarchy.n_top, settings["method"], settings["sides"])
+    is_read = depth > 0 and needs_cem(labels, settings["method"])
     is_yardstick = _class_columns(labels, hierarchy.n_top, trainer.labels) is None
     return trainer.fit(CEM, hierarchy, labels) if is_read or is_yardstick else None
 

@@ -13,8 +13,7 @@ import numpy as np
 from scipy import linalg
 from scipy.special import expit, softmax
 
-from .contrast import scatter
-from .partitions import closest_f1
+from .partitions import closest_f1, scatter
 from ..support.storage import Array
 
 # %% ../../nbs/api/splitting/overlaps.ipynb #a3fb14e7
@@ -165,11 +164,13 @@ class Overlaps(NamedTuple):
     share: float  # how much of the gap between members and controls they account for
 
 
-def find_overlaps(members: Array, controls: Array, max_children: int, seed: int) -> Overlaps | None:
+def find_overlaps(
+    members: Array, controls: Array, max_children: int, seed: int, least_share: float = MIN_SHARE
+) -> Overlaps | None:
     "The overlapping children of `members`, if any. Rows must be shuffled, and entries of about unit size."
     if min(len(members), len(controls)) < MIN_EXAMPLES:
         return None
-    rng, centre = np.random.default_rng(seed), members[:MAX_MEMBERS].mean(0)
+    rng, centre = np.random.default_rng(seed), members[:MAX_MEMBERS].mean(0, dtype=np.float64)
     members, controls = members - centre, controls - centre
     sample, (axes, elsewhere) = members[:MAX_MEMBERS], _whitened_axes(members[:MAX_MEMBERS], controls)
     counts = range(2, min(max_children + 1, axes.shape[1]))
@@ -178,7 +179,7 @@ def find_overlaps(members: Array, controls: Array, max_children: int, seed: int)
     points = members @ axes[:, : len(model.noise)]
     labels, strengths = _label(model, points), model.strengths(points)[0]
     share, borrowed = _share_and_borrowed(labels[:MAX_MEMBERS], sample, -controls.mean(0), elsewhere)
-    if (labels.sum(1) > 1).mean() < MIN_OVERLAP or share < MIN_SHARE or borrowed > MAX_BORROWED:
+    if (labels.sum(1) > 1).mean() < MIN_OVERLAP or share < least_share or borrowed > MAX_BORROWED:
         return None
     purity = ((1 + strengths / np.linalg.norm(strengths, axis=1, keepdims=True)) / 2).clip(1e-6, 1)
     return Overlaps(labels * purity, _stability(sample, controls, labels[:MAX_MEMBERS], rng), share)

@@ -11,8 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import linalg
 
-from .contrast import group_means, scatter
-from .partitions import on_sphere
+from .partitions import group_means, on_sphere, scatter
 from .views import nearest, walk
 from ..support.storage import Array, fingerprint
 

@@ -14,10 +14,10 @@ from scipy import linalg, sparse
 from sklearn.decomposition import PCA
 from sklearn.utils import gen_batches
 
-from .contrast import group_means, scatter
 from .copies import Copies, find_copies
 from .markers import without_markers
 from .neighbours import find_neighbours
+from .partitions import scatter
 from ..support.storage import Array
 
 # %% ../../nbs/api/splitting/views.ipynb #35089eb0
@@ -45,42 +45,66 @@ def in_one_unit(features: Array) -> Array:
     return _in_blocks(_to_one_unit(features), features)
 
 # %% ../../nbs/api/splitting/views.ipynb #23901869
+_COMPONENTS, _AXES, _CONTROLS = 256, 40, 5000  # the size of the search
+_RIDGE = 1.5  # r: without it, any faint direction that the controls happen to lack would lead
+
+
+def _effects(concepts: Array, points: Array) -> Array:
+    "The least-squares shift of the points for each column of boolean `concepts`."
+    has = sparse.csr_array(concepts, dtype=np.float32)
+    gram = (has.T @ has).toarray().astype(np.float64) + 1e-3 * np.eye(concepts.shape[1])
+    return np.asarray(linalg.solve(gram, has.T @ points, assume_a="pos"), np.float32)
+
+# %% ../../nbs/api/splitting/views.ipynb #ec136e92
 class Space(NamedTuple):
     "The examples in their principal components."
 
     points: Array  # (examples, at most 256)
-    residuals: Array  # less the mean of the example's own class
+    concepts: Array  # (examples, concepts + 1), boolean; the last is True where any label is known
+    effects: Array  # (concepts + 1, width): how each shifts a point
     copies: Copies
 
-    def elsewhere(self, members: Array) -> Array:
-        "The covariance of the examples that are not `members`, a boolean mask."
-        others = np.flatnonzero(~members)
-        return scatter(self.residuals[others[:: len(others) // 5000 + 1]]).astype(np.float64)
+    def controls(self, members: Array) -> Array:
+        "The positions of an even sample of the labelled examples that are not `members`, a boolean mask."
+        others = np.flatnonzero(~members & self.concepts[:, -1])
+        return others[:: len(others) // _CONTROLS + 1]
+
+    def contrast(self, members: Array) -> tuple[Array, Array]:
+        "The members' view, and the controls' covariance in it."
+        controls, own = self.controls(members), self.points[members]
+        here, there = self.concepts[members], self.concepts[controls]
+        shared = here.any(0) & ~here.all(0) & there.any(0) & ~there.all(0)
+        if shared.any():
+            shared[-1] = True
+            own -= here[:, shared] @ _effects(there[:, shared], self.points[controls])
+        own -= own.mean(0)
+        elsewhere = scatter(self.points[controls] - sparse.csr_array(there) @ self.effects).astype(np.float64)
+        ridge, width = _RIDGE * elsewhere.diagonal().mean() + 1e-4 * own.var() or 1.0, len(elsewhere)
+        leading = max(0, width - _AXES), width - 1
+        axes = linalg.eigh(scatter(own), elsewhere + ridge * np.eye(width), subset_by_index=leading)[1][
+            :, ::-1
+        ]
+        return own @ axes.astype(np.float32), axes.T @ elsewhere @ axes
 
     def view(self, members: Array) -> Array:
-        "The (members, at most 32) centred coordinates."
-        own, others = self.points[members] - self.points[members].mean(0), self.elsewhere(members)
-        ridge = 3 * others.diagonal().mean() + 1e-4 * own.var() or 1.0
-        ratios, axes = linalg.eigh(scatter(own), others + ridge * np.eye(len(others)))
-        ratios, axes = ratios[::-1][:32].clip(min=1e-9), axes[:, ::-1][:, :32]
-        return np.asarray(own @ (axes * ratios**-0.15), np.float32)
+        "The (members, at most 40) centred coordinates."
+        return self.contrast(members)[0]
 
-
-def make_space(features: Array, classes: Array, seed: int) -> Space:
-    "From the features as they were given, and each example's class, numbered from 0."
-    if features.shape[1] <= 256:
+# %% ../../nbs/api/splitting/views.ipynb #b104d3a9
+def make_space(features: Array, labels: Array, seed: int) -> Space:
+    "From the features as they were given, and (examples, concepts) labels of 1, 0 or NaN."
+    if features.shape[1] <= _COMPONENTS:
         points = in_one_unit(features)
     else:
         unit = _to_one_unit(measured := without_markers(features))
         solver = "covariance_eigh" if features.shape[1] <= 1200 else "randomized"
-        axes = PCA(min(256, len(features)), svd_solver=solver, random_state=seed).set_output(
+        axes = PCA(min(_COMPONENTS, len(features)), svd_solver=solver, random_state=seed).set_output(
             transform="default"
         )
         axes.fit(_in_blocks(unit, measured))
         points = _in_blocks(lambda rows: axes.transform(unit(rows).astype(np.float32)), measured)
-    residuals: Array = group_means(points, classes).astype(np.float32)[classes]
-    np.subtract(points, residuals, out=residuals)
-    return Space(points, residuals, find_copies(features))
+    concepts = np.column_stack([labels == 1, ~np.isnan(labels).all(1)])
+    return Space(points, concepts, _effects(concepts, points), find_copies(features))
 
 # %% ../../nbs/api/splitting/views.ipynb #4bb76c76
 def nearest(points: Array, count: int) -> Array:
