@@ -40,7 +40,7 @@ def curves(cutter: Cutter, most: int) -> Curves:
 # %% ../../nbs/api/splitting/counts.ipynb #e2ce4ea8
 _COHESION = 1.5  # the exponent: with less, phrasings pass for kinds; with more, small kinds merge
 _SHARPNESS = 50  # a size that scores 2% less counts a third as much
-_MANY, _STRETCH = 7, 0.5
+_MANY, _FURTHER, _LEVEL = 7, 1.6, 0.9  # groups; times as many at most; share of the silhouette to keep
 
 
 def _mean_size(parents: Sequence[Curves]) -> float:
@@ -50,7 +50,12 @@ def _mean_size(parents: Sequence[Curves]) -> float:
     silhouette, cohesion = np.average(measured, 0, members)
     scores = silhouette.clip(min=1e-4) * cohesion**_COHESION
     size = np.exp(np.average(np.log(sizes), weights=(scores / scores.max()) ** _SHARPNESS))
-    return float(size / max(1, np.average(members, weights=members) / size / _MANY) ** _STRETCH)
+    if np.average(members, weights=members) / size > _MANY:
+        is_near = (sizes < size) & (sizes >= size / _FURTHER)
+        size = sizes[is_near & (silhouette >= _LEVEL * silhouette[np.abs(sizes - size).argmin()])].min(
+            initial=size
+        )
+    return float(size)
 
 # %% ../../nbs/api/splitting/counts.ipynb #2c7cf03b
 _SPREAD, _EXCEPTIONS, _NEAR, _ODDS = 0.1, 0.1, 0.15, 20

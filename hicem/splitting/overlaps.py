@@ -173,12 +173,18 @@ def find_overlaps(
     rng, centre = np.random.default_rng(seed), members[:MAX_MEMBERS].mean(0, dtype=np.float64)
     members, controls = members - centre, controls - centre
     sample, (axes, elsewhere) = members[:MAX_MEMBERS], _whitened_axes(members[:MAX_MEMBERS], controls)
+    gap, seen = controls.mean(0), controls.mean(0) @ axes
+    within_reach = seen @ np.linalg.solve(axes.T @ elsewhere @ axes, seen)
+    if within_reach < least_share * gap @ np.linalg.solve(
+        elsewhere, gap
+    ):  # no children on these axes would do
+        return None
     counts = range(2, min(max_children + 1, axes.shape[1]))
-    if (model := _best(sample @ axes, controls.mean(0) @ axes, counts, rng)) is None:
+    if (model := _best(sample @ axes, seen, counts, rng)) is None:
         return None
     points = members @ axes[:, : len(model.noise)]
     labels, strengths = _label(model, points), model.strengths(points)[0]
-    share, borrowed = _share_and_borrowed(labels[:MAX_MEMBERS], sample, -controls.mean(0), elsewhere)
+    share, borrowed = _share_and_borrowed(labels[:MAX_MEMBERS], sample, -gap, elsewhere)
     if (labels.sum(1) > 1).mean() < MIN_OVERLAP or share < least_share or borrowed > MAX_BORROWED:
         return None
     purity = ((1 + strengths / np.linalg.norm(strengths, axis=1, keepdims=True)) / 2).clip(1e-6, 1)

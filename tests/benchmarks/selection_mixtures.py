@@ -6,8 +6,12 @@ They are synthetic: a backbone shown a real scene is only roughly additive.
 from functools import partial
 
 import numpy as np
-from fine_tasks import wordnet_families
-from selection_cases import Case, Entry, Part, describe, encoded
+from fine_tasks import in_families, wordnet_families
+from selection_cases import BACKBONES, Case, Entry, Part, describe
+
+from hicem import ImageEncoder
+from hicem.datasets.imagenet import imagenet
+from hicem.support.downloads import data_folder
 
 CHILDREN = [2, 3, 4, 5, 6]
 PARENT_RATES = [0.1, 0.2, 0.3, 0.4, 0.5]
@@ -44,20 +48,23 @@ def scenes(rng, photos, classes, families, rooms, parents, draw, blend):
 
 def mixtures(draw, blend, seed, data_dir):
     "Five WordNet families as parents. The task is to count the parents, which says nothing of the children."
-    dataset, backbone, features = encoded("ImageNet", data_dir)
+    dataset = imagenet(data_folder(data_dir) / "imagenet", allow_partial=True)
+    encoder = ImageEncoder(BACKBONES["ImageNet"], whole=False).fit()
+    pools = {role: in_families(dataset.splits[role], wordnet_families(dataset), encoder)[0] for role in ROWS}
     rng, unused, families = np.random.default_rng(seed), wordnet_families(dataset), {}
     for count in sorted(CHILDREN, reverse=True):
         name = str(rng.choice([name for name, classes in unused.items() if len(classes) >= count]))
         families[name] = rng.permutation(unused.pop(name))[:count]
-    mean, std = features["train"].mean(0), features["train"].std(0)
-    photos = {role: (features[role] - mean) / std for role in ROWS}
+    mean, std = pools["train"].features.mean(0), pools["train"].features.std(0)
+    photos = {role: (pools[role].features - mean) / std for role in ROWS}
     rooms, rates, parts = rng.choice(photos["train"], ROOMS), rng.permutation(PARENT_RATES), {}
     for role, rows in ROWS.items():
-        labels, parents = dataset.splits[role].labels, rng.random((rows, len(rates))) < rates
+        labels, parents = pools[role].fine, rng.random((rows, len(rates))) < rates
         kept = np.isin(labels, np.concatenate([*families.values(), *unused.values()]))
         pool = photos[role][kept], labels[kept]
         parts[role] = scenes(rng, *pool, list(families.values()), rooms, parents, draw, blend)
-    return Case(f"synthetic sums of photographs from {describe(dataset)}", backbone, list(families), parts)
+    data = f"synthetic sums of photographs from {describe(dataset)}"
+    return Case(data, encoder.backbone_.name, list(families), parts)
 
 
 MIXTURES = {
