@@ -3614,6 +3614,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                       'hicem/splitting/spreading.py'),
                                            'hicem.splitting.spreading._warmest': ( 'api/splitting/spreading.html#_warmest',
                                                                                    'hicem/splitting/spreading.py'),
+                                           'hicem.splitting.spreading.priorities': ( 'api/splitting/spreading.html#priorities',
+                                                                                     'hicem/splitting/spreading.py'),
                                            'hicem.splitting.spreading.questions': ( 'api/splitting/spreading.html#questions',
                                                                                     'hicem/splitting/spreading.py'),
                                            'hicem.splitting.spreading.spread': ( 'api/splitting/spreading.html#spread',

@@ -21,7 +21,7 @@ from .tree import LabelledTree, add_children, assign, drop, free_numbers, on_sid
 from ..hierarchy import Side
 from ..splitting.cuts import typicality
 from ..splitting.partitions import on_sphere
-from ..splitting.spreading import questions, spread
+from ..splitting.spreading import priorities, questions, spread
 from ..splitting.views import Space
 from ..support.storage import Array
 from ..support.text_files import fold
@@ -159,16 +159,21 @@ def with_answers(
 # %% ../../nbs/api/estimator/answers.ipynb #ce08a7d7
 def best_questions(state: State, space: Space, count: int, tops: Sequence[int] = ()) -> Array:
     "The positions of the `count` unanswered training rows that are most worth a look, best first."
+    sides = {top: on_side(state.tree, Side(top, True)) for top in tops or state.tree.hierarchy.levels[0]}
+    answered = {top: state.answer_levels()[members, top] > 0 for top, members in sides.items()}
+    worth = {top: priorities(own) for top, own in answered.items()}
+    least = np.sort(np.concatenate([*worth.values()]))[::-1][:count].min(initial=np.inf)
 
     def under(top: int) -> Iterator[tuple[float, int]]:
-        if len(rows := np.flatnonzero(members := on_side(state.tree, Side(top, True)))):
-            answered = state.answer_levels()[rows, top] > 0
-            yield from ((-gain, rows[n]) for gain, n in questions(space.view(members), answered, state.seed))
+        rows = np.flatnonzero(sides[top])
+        if planned := int((worth[top] >= least).sum()):
+            rows = rows[questions(space.view(sides[top]), answered[top], planned, state.seed)]
+        yield from zip(-worth[top], rows if planned else rows[~answered[top]], strict=True)
 
     examples = identities(state)
 
     def distinct(seen: set[int]) -> Iterator[int]:
-        for _, row in heapq.merge(*map(under, tops or state.tree.hierarchy.levels[0])):
+        for _, row in heapq.merge(*map(under, sides)):
             if (example := examples[row]) not in seen:
                 seen.add(example)
                 yield row

@@ -2,24 +2,26 @@
 
 With the default seeds, a task's record replaces the one in data/benchmarks/fine, which the guide to discovery
 reads. With other seeds the run only prints. The targets of all the records are then checked; the status is 1
-if one is missed.
+if one is missed. The peer needs `pip install umap-learn`.
 """
 
 import argparse
 import sys
 import warnings
 from copy import deepcopy
-from time import process_time
 
 import numpy as np
 import pandas as pd
 from fine_tasks import TASKS
 from run import describe_machine
 from selection_scores import best_k_means, one_to_one_f1
-from sklearn.cluster import KMeans
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.cluster import HDBSCAN, KMeans
+from sklearn.metrics import pairwise_distances_argmin
 
-from hicem import HiCEMClassifier
+from hicem import HiCEMClassifier, Hierarchy
+from hicem.estimator.discovery import split_concepts
+from hicem.estimator.repeats import find_repeats
+from hicem.hierarchy import Side
 from hicem.metrics import matched_accuracy
 from hicem.paper.names import project_root
 from hicem.paper.show.fine_summary import FINE_RECORDS, fine_targets
@@ -30,54 +32,82 @@ from hicem.support.storage import save_json
 SEEDS = [0, 1, 2]
 
 
-def f1_on_test(task, parents, found, groups):
-    "The mean over the parents of the one-to-one F1. `groups` lists each parent's, whether predicted or not."
-    scores = []
-    for parent, own in groups.items():
-        truth = task.test.fine[:, None] == np.unique(task.train.fine[task.train.coarse == parent])
-        scores.append(one_to_one_f1((found[:, None] == own) & (parents == parent)[:, None], truth))
-    return float(np.mean(scores))
-
-
 def true_counts(part):
     return pd.Series(part.fine).groupby(part.coarse).nunique().to_dict()
 
 
-def k_means(task, parents, fit):
-    "`fit` clusters one parent. A test example takes the nearest centre in the parent that we predict."
-    found, predicted, groups = np.zeros(len(task.train.fine), int), np.full(len(parents), -1), {}
-    for parent in np.unique(task.train.coarse):
-        members, first = task.train.coarse == parent, sum(map(len, groups.values()))
-        fitted = fit(parent, task.train.features[members])
-        found[members], groups[parent] = first + fitted.labels_, first + np.arange(fitted.n_clusters)
-        predicted = np.where(parents == parent, first + fitted.predict(task.test.features), predicted)
-    return {
-        "matched": matched_accuracy(found, task.train.fine),
-        "f1": f1_on_test(task, parents, predicted, groups),
+def scored(part, found):
+    "Matched accuracy, and the mean over the classes of the one-to-one F1."
+    f1, groups = [], np.unique(found, return_inverse=True)[1]
+    for members in (part.coarse == parent for parent in np.unique(part.coarse)):
+        own, kinds = groups[members], part.fine[members]
+        f1.append(one_to_one_f1(own[:, None] == np.unique(own), kinds[:, None] == np.unique(kinds)))
+    paths = np.unique(part.coarse, return_inverse=True)[1] * len(groups) + groups
+    return {"matched": matched_accuracy(paths, part.fine), "f1": float(np.mean(f1))}
+
+
+def umap_hdbscan(features, seed):
+    "With BERTopic's settings. So that every row has a group, an outlier joins the nearest row that has one."
+    from umap import UMAP
+
+    points = UMAP(15, 5, "cosine", min_dist=0.0, random_state=seed, n_jobs=1).fit_transform(features)
+    groups = HDBSCAN(10, copy=True).fit_predict(points)
+    if (placed := groups >= 0).any():
+        return groups[placed][pairwise_distances_argmin(points, points[placed])]
+    return groups
+
+
+def peers(part, seed):
+    "Each clusters one class at a time, in the item's own features."
+    counts, scores = true_counts(part), {}
+    methods = {
+        "k-means, told": lambda own, count: KMeans(count, n_init=3, random_state=seed).fit_predict(own),
+        "k-means, silhouette": lambda own, _: best_k_means(own, seed).labels_,
+        "UMAP, HDBSCAN": lambda own, _: umap_hdbscan(own, seed),
     }
+    for name, method in methods.items():
+        found = np.zeros(len(part.fine), int)
+        for parent, count in counts.items():
+            members = part.coarse == parent
+            found[members] = method(part.features[members], count)
+        scores[name] = scored(part, found)
+    return scores
 
 
 def own_labels(model):
     return model.fine_labels_["class"].to_numpy(str)
 
 
-def with_answers(model, task, seed):
-    "Three true answers for each fine class: to the questions of `ask`, or at random by nearest neighbour."
-    (features, coarse, fine), count = task.train, 3 * len(set(task.train.fine))
+def cut_into(model, features, counts):
+    "The cut that n_children makes, without training again."
+    model = deepcopy(model)
+    for path, count in zip(model.hierarchy_.paths, counts, strict=False):
+        model.split(features, path, count)
+    return model
+
+
+def with_answers(model, part):
+    "One and a half true answers for each kind: to `ask`, or for the typical row of each of as many groups."
+    (features, coarse, fine), count = part, round(1.5 * len(set(part.fine)))
     numbers, rows = np.unique(fine, return_inverse=True)[1], model.ask(features, count)
     answered = deepcopy(model).answer(features, {row: f"kind {numbers[row]}" for row in rows})
-    chosen, nearest = (
-        np.random.default_rng(seed).permutation(len(fine)) < count,
-        coarse.astype(str).astype(object),
-    )
-    for parent in np.unique(coarse[chosen]):
-        own = coarse == parent
-        neighbour = KNeighborsClassifier(1, metric="cosine").fit(
-            features[own & chosen], numbers[own & chosen]
-        )
-        nearest[own] = [f"kind {number}" for number in neighbour.predict(features[own])]
-    found = {"ours, with answers": own_labels(answered), "random answers": nearest.astype(str)}
-    return {method: {"matched": matched_accuracy(labels, fine)} for method, labels in found.items()}
+    shares = np.unique(coarse, return_counts=True)[1] / len(coarse)
+    cut = cut_into(model, features, [max(1, round(count * share)) for share in shares])
+    paths, groups = np.unique(own_labels(cut), return_inverse=True)
+    typical = np.array([cut.prototypes(path, 1).row.iloc[0] for path in paths])
+    return {
+        "ours, with answers": scored(part, own_labels(answered)),
+        "typical rows": scored(part, fine[typical][groups]),
+    }
+
+
+def f1_on_test(model, task):
+    "The mean over the classes of the one-to-one F1 of `predict_fine`."
+    predicted, scores = model.predict_fine(task.test.features)["class"].to_numpy(str), []
+    for members in (task.train.coarse == parent for parent in np.unique(task.train.coarse)):
+        groups, kinds = np.unique(own_labels(model)[members]), np.unique(task.train.fine[members])
+        scores.append(one_to_one_f1(predicted[:, None] == groups, task.test.fine[:, None] == kinds))
+    return float(np.mean(scores))
 
 
 def names(model, task):
@@ -94,34 +124,43 @@ def names(model, task):
     return entries
 
 
+def from_classes(task, seed):
+    "One fit, and everything that is measured of it. The groups do not depend on how long it trains."
+    features, brief = task.train.features, {} if task.test else {"max_epochs": 1}
+    model = HiCEMClassifier(random_state=seed, **brief).fit(features, task.train.coarse)
+    scores = {"ours": scored(task.train, own_labels(model))} | with_answers(model, task.train)
+    extras = {"names": names(model, task) if task.images else []}
+    if task.test:
+        scores["ours"]["test f1"] = f1_on_test(model, task)
+        told = cut_into(model, features, true_counts(task.train).values())
+        scores["ours, told"] = scored(task.train, own_labels(told))
+    return own_labels(model), scores, extras
+
+
+def from_concepts(task, seed):
+    "The groups of the first item, where each item's class is a concept. No network is trained."
+    items = [item for item in (task.train, task.beside) if item]
+    features, tables = np.hstack([item.features for item in items]), [pd.get_dummies(i.coarse) for i in items]
+    concepts, copies = (
+        np.hstack(tables).astype(np.float32),
+        find_repeats(features, tables[0].to_numpy().argmax(1)).copies,
+    )
+    hierarchy = Hierarchy([f"concept {column}" for column in range(concepts.shape[1])])
+    tree = split_concepts(hierarchy, features, concepts, copies=copies, random_state=seed)
+    columns = [
+        child for top in range(tables[0].shape[1]) for child in tree.hierarchy.children(Side(top, True))
+    ]
+    found = np.column_stack([np.zeros(len(features)), tree.activations[:, columns]]).argmax(1)
+    return found, {"ours": scored(task.train, found)}, {}
+
+
 def trial(task, seed):
-    "One fit, and everything that is measured of it."
-    (features, coarse, fine), counts, started = task.train, true_counts(task.train), process_time()
-    model = HiCEMClassifier(random_state=seed).fit(features, coarse)
-    seconds, found, parents = process_time() - started, own_labels(model), model.predict(task.test.features)
-    groups = {parent: np.unique(found[coarse == parent]) for parent in counts}
-    predicted, told = model.predict_fine(task.test.features)["class"].to_numpy(str), deepcopy(model)
-    for path, count in zip(model.hierarchy_.paths, counts.values(), strict=False):
-        told.split(features, path, count)  # the cut that n_children makes, without training again
-    scores = {
-        "ours": {
-            "matched": matched_accuracy(found, fine),
-            "f1": f1_on_test(task, parents, predicted, groups),
-        },
-        "ours, told": {"matched": matched_accuracy(own_labels(told), fine)},
-        "k-means, silhouette": k_means(task, parents, lambda _, members: best_k_means(members, seed)),
-        "k-means, told": k_means(
-            task, parents, lambda p, own: KMeans(counts[p], n_init=3, random_state=seed).fit(own)
-        ),
-    }
-    return {
-        "seed": seed,
-        "scores": scores | with_answers(model, task, seed),
-        "counts": {str(parent): [counts[parent], len(groups[parent])] for parent in counts},  # true, found
-        "accuracy": float((parents == task.test.coarse).mean()),
-        "names": names(model, task) if task.images else [],
-        "cpu_seconds": seconds,
-    }
+    counts = true_counts(task.train)
+    found, scores, extras = (from_concepts if task.beside or len(counts) == 1 else from_classes)(task, seed)
+    counts = {
+        str(p): [count, len(set(found[task.train.coarse == p]))] for p, count in counts.items()
+    }  # true, found
+    return {"seed": seed, "scores": scores | peers(task.train, seed), "counts": counts, **extras}
 
 
 def run_task(name, seeds, folder):
@@ -129,13 +168,13 @@ def run_task(name, seeds, folder):
     task, trials = TASKS[name](folder), []
     for seed in seeds:
         trials.append(trial(task, seed))
-        matched = {method: round(scores["matched"], 3) for method, scores in trials[-1]["scores"].items()}
-        print(f"{name}, seed {seed}: {matched}, F1 {trials[-1]['scores']['ours']['f1']:.3f}", flush=True)
+        f1 = {method: round(scores["f1"], 3) for method, scores in trials[-1]["scores"].items()}
+        print(f"{name}, seed {seed}: F1 {f1}", flush=True)
     return {
         "task": name,
         "data": task.data,
         "features": task.features,
-        "sizes": {"train": list(task.train.features.shape), "test": len(task.test.fine)},
+        "sizes": {"train": list(task.train.features.shape)},
         "settings": HiCEMClassifier().get_params(),
         "versions": library_versions(),
         "machine": describe_machine().partition("\n")[0],

@@ -4,7 +4,7 @@ A task is a function from a folder of datasets to a `Task`. To add one, list it 
 """
 
 import argparse
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from hicem import ImageEncoder, TextEncoder
 from hicem.datasets import mnist_add
 from hicem.datasets.cub import cub
 from hicem.datasets.imagenet import imagenet
-from hicem.paper.names import project_root
 from hicem.support.downloads import data_folder
 
 
@@ -33,9 +32,10 @@ class Task(NamedTuple):
     data: str
     features: str
     train: Part
-    test: Part
+    test: Part | None = None
     images: list | None = None  # the training pictures, where names are scored
     words: dict | None = None  # the words of each fine class's name
+    beside: Part | None = None  # a second item for each training row
 
 
 def from_table(table, features, coarse, fine):
@@ -88,16 +88,19 @@ def tiny_imagenet(folder):
 
 
 def birds(folder):
-    dataset = cub(folder / "cub", rule="class", allow_partial=True)
-    encoder = ImageEncoder("siglip", cache=project_root() / "runs/full/cache/features").fit()
-    last_words = np.array([name.replace("_", " ").split()[-1].lower() for name in dataset.classes])
-    parts = [
-        Part(encoder.transform(s.images), last_words[s.labels], s.labels)
-        for s in (dataset.train, dataset.test)
-    ]
-    return Task(
-        f"CUB, {dataset.coverage}, under the last words of their names", encoder.backbone_.name, *parts
+    "The training pictures of the species whose names share a last word with two others or more."
+    dataset, encoder = (
+        cub(folder / "cub", rule="class", allow_partial=True),
+        ImageEncoder("dinov2-small-112", whole=False),
     )
+    species = dataset.train.labels
+    families = np.array([name.replace("_", " ").split()[-1].lower() for name in dataset.classes])[species]
+    rows = np.flatnonzero(pd.Series(species).groupby(families).transform("nunique") >= 3)
+    train = Part(
+        encoder.fit_transform([dataset.train.images[row] for row in rows]), families[rows], species[rows]
+    )
+    data = f"CUB, {len(set(train.fine))} species under the {len(set(train.coarse))} last words that three or more share"
+    return Task(data, encoder.backbone_.name, train)
 
 
 def mnist(parent_of, folder):
@@ -113,41 +116,74 @@ def mnist(parent_of, folder):
     return Task(f"MNIST, whose digits 0 to 9 have the parents {parent_of}", "64 principal components", *parts)
 
 
-def beside_another(folder):
-    "Each digit has an unrelated one beside it, at half the contrast."
-    task, rng = mnist(LOW_MIDDLE_HIGH, folder), np.random.default_rng(0)
-    parts = [p._replace(features=np.hstack([p.features, rng.permutation(p.features) / 2])) for p in task[2:4]]
-    parts = [part.take(slice(4000)) for part in parts]
-    return Task(
-        f"{task.data}; 4,000 rows, each with a second, fainter digit", f"{task.features} of each", *parts
-    )
-
-
 def small_digits(folder):
     pixels, digits = load_digits(return_X_y=True)
     whole, is_test = Part(pixels, digits % 2, digits), np.arange(len(digits)) % 4 == 0
     return Task("scikit-learn's digits, odd and even", "64 pixels", whole.take(~is_test), whole.take(is_test))
 
 
-def uneven(load, folder):
-    "Each fine class keeps between a fifth and all of its training examples."
-    task, rng = load(folder), np.random.default_rng(1)
-    fine = np.unique(task.train.fine, return_inverse=True)[1]
-    kept = rng.random(len(fine)) < np.exp(rng.uniform(np.log(0.2), 0, fine.max() + 1))[fine]
-    return task._replace(data=f"{task.data}; each cut to between 20% and 100%", train=task.train.take(kept))
+def long_tailed(least, load, folder):
+    "Each class's kinds, in a random order, keep shares that fall geometrically to `least`; 10 rows at least."
+    task, rng, kept = load(folder), np.random.default_rng(1), []
+    for parent in np.unique(task.train.coarse):
+        kinds = rng.permutation(np.unique(task.train.fine[task.train.coarse == parent]))
+        for kind, share in zip(kinds, np.geomspace(1, least, len(kinds)), strict=True):
+            rows = rng.permutation(np.flatnonzero(task.train.fine == kind))
+            kept.extend(rows[: max(10, round(share * len(rows)))])
+    return Task(task.data, task.features, task.train.take(np.sort(kept)))
 
 
-LOW_MIDDLE_HIGH = [0, 0, 1, 1, 1, 2, 2, 2, 2, 2]
-TASKS = {
-    "Grocery": grocery,
-    "Tiny ImageNet": tiny_imagenet,
-    "CUB": birds,  # never used for tuning
-    "Requests": requests,
-    "MNIST": partial(mnist, LOW_MIDDLE_HIGH),
+def some(load, folder):
+    "At most 4,000 of the training rows."
+    task = load(folder)
+    return Task(
+        task.data,
+        task.features,
+        task.train.take(np.random.default_rng(0).permutation(len(task.train.fine))[:4000]),
+    )
+
+
+DOMAINS = {
+    "planning": ["alarm", "calendar", "datetime", "email", "lists"],
+    "leisure": ["audio", "music", "play", "recommendation"],
+    "errands": ["cooking", "iot", "takeaway", "transport"],
+    "talk": ["general", "news", "qa", "social", "weather"],
+}
+
+
+def in_domains(load, folder):
+    "Few classes, with many kinds in each."
+    task, domain = some(load, folder), {name: domain for domain, names in DOMAINS.items() for name in names}
+    train = task.train._replace(coarse=np.array([*map(domain.get, task.train.coarse)]))
+    return task._replace(data=f"{task.data}; the scenarios joined in 4 domains", train=train)
+
+
+def one_class(load, folder):
+    task = some(load, folder)
+    return task._replace(train=task.train._replace(coarse=np.full(len(task.train.fine), "all")))
+
+
+def two_items(load, folder):
+    "Each row's features are followed by those of another, and it has a concept for each one's class."
+    task = some(load, folder)
+    return task._replace(beside=task.train.take(np.random.default_rng(2).permutation(len(task.train.fine))))
+
+
+EVEN = {
+    "Grocery": cache(grocery),
+    "Tiny ImageNet": cache(tiny_imagenet),
+    "CUB": cache(birds),  # never used for tuning
+    "Requests": cache(requests),
+    "MNIST": cache(partial(mnist, [0, 0, 1, 1, 1, 2, 2, 2, 2, 2])),
     "Small digits": small_digits,
-    "Requests, uneven": partial(uneven, requests),
-    "MNIST, uneven": partial(uneven, partial(mnist, LOW_MIDDLE_HIGH)),
-    "MNIST, two in a row": beside_another,  # never used for tuning
+}
+EVEN["Domains"] = partial(in_domains, EVEN["Requests"])
+TWINS = {"long tail": partial(long_tailed, 1 / 5), "steep tail": partial(long_tailed, 1 / 20)}
+TASKS = {
+    **EVEN,
+    **{f"{name}, {twin}": partial(make, load) for twin, make in TWINS.items() for name, load in EVEN.items()},
+    **{f"{name}, two items": partial(two_items, EVEN[name]) for name in ("Grocery", "Requests", "MNIST")},
+    **{f"{name}, one class": partial(one_class, EVEN[name]) for name in ("Grocery", "Requests")},
 }
 
 SEEDS = [0, 1, 2]
