@@ -257,7 +257,7 @@ def test_a_plain_background_is_no_marker():
     assert adjusted_rand_score(kind, fine(brief().fit(pixels, kind < 2))) == 1
 
 
-SPLITTERS = ["clustering", "sae", BatchTopKSAE(32, 2, 5), KMeans(2)]
+SPLITTERS = ["clustering", BatchTopKSAE(32, 2, 5), KMeans(2)]
 
 
 @pytest.mark.parametrize("method", [*SPLITTERS, make_pipeline(MinMaxScaler(), NMF(2, tol=0.1))], ids=str)

@@ -122,10 +122,10 @@ def test_a_limit_that_decided_a_count_is_said_and_the_default_grows_with_the_dat
 def test_clear_varieties_of_any_number_and_size_are_found_exactly(seed):
     rng = np.random.default_rng(seed)
     parent_of = np.repeat(range(4), rng.integers(1, 6, size=4))
-    kind = np.repeat(range(len(parent_of)), rng.integers(30, 150, size=len(parent_of)))
+    kind = np.repeat(range(len(parent_of)), (15 * 20 ** rng.random(len(parent_of))).astype(int))
     features = rng.normal(size=(len(kind), 48)) + 1.5 * rng.normal(size=(len(parent_of), 48))[kind]
-    classes = parent_of[kind]
-    found = find_varieties(make_space(features, classes, seed), np.eye(4, dtype=bool)[classes], None, seed)
+    classes, parents = parent_of[kind], np.eye(4, dtype=bool)[parent_of[kind]]
+    found = find_varieties(make_space(features, parents, seed), parents, None, seed)
     groups = sum(children.labels @ np.arange(len(children.support)) for children in found) + 10 * classes
     assert adjusted_rand_score(kind, groups) > 0.99
 

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score, f1_score
 
-from hicem.splitting.selection import select_sub_concepts
+from hicem.splitting.cuts import Cutter
+from hicem.splitting.varieties import find_varieties
+from hicem.splitting.views import make_space
 from hicem.support.storage import load_json
 
 sys.path.append(str(Path(__file__).parent / "benchmarks"))
@@ -24,13 +26,18 @@ def synthetic_side(children, rows=400, width=24, walls=3, seed=0):
         rng.normal(size=(rows, width)) + 3 * rng.normal(size=(walls, width))[rng.integers(walls, size=rows)]
     )
     features += 2 * rng.normal(size=(children, width))[child] * present[:, None]
-    return features @ rng.normal(size=(width, 8)), features, present, child[present]
+    return features, present, child[present]
 
 
-@pytest.mark.parametrize(("method", "children"), [("clustering", 2), ("clustering", 4), ("sae", 2)])
-def test_finds_the_children_and_not_the_walls(method, children):
-    *inputs, present, truth = synthetic_side(children)
-    found = select_sub_concepts(*inputs, present, method=method)
+def select(features, present, max_children=None):
+    parents = present[:, None]
+    return find_varieties(make_space(features, parents, 0), parents, max_children, 0)[0]
+
+
+@pytest.mark.parametrize("children", [2, 3, 4])
+def test_finds_the_children_and_not_the_walls(children):
+    features, present, truth = synthetic_side(children)
+    found = select(features, present)
     assert found.labels.shape == (400, children) and (found.labels.sum(1) == present).all()
     assert adjusted_rand_score(found.labels[present].argmax(1), truth) > 0.95
     assert found.support.tolist() == sorted(found.labels.sum(0), reverse=True)
@@ -38,83 +45,93 @@ def test_finds_the_children_and_not_the_walls(method, children):
     assert (found.stability > 0.9).all() and (found.stability <= 1).all()
 
 
-@pytest.mark.parametrize("method", ["clustering", "sae"])
-def test_a_small_side_may_get_a_surplus_child_but_no_mixed_one(method):
-    *inputs, present, truth = synthetic_side(3)
-    labels = select_sub_concepts(*inputs, present, method=method).labels[present]
-    assert labels.shape[1] in (3, 4) and all(len(set(truth[child])) == 1 for child in labels.T)
-
-
 @pytest.mark.parametrize("walls", [1, 3, 8])
 def test_clusters_that_the_controls_share_are_not_children(walls):
-    found = select_sub_concepts(*synthetic_side(1, rows=800, walls=walls)[:3])
-    assert [array.shape for array in astuple(found)] == [(800, 0), (800, 0), (0,), (0,)]
+    found = select(*synthetic_side(1, rows=800, walls=walls)[:2])
+    assert found.labels.shape == found.activations.shape == (800, 0) and not found.strategy
 
 
 def test_smooth_variation_is_not_split_though_only_the_parent_has_it():
-    embeddings, features, present, _ = synthetic_side(1, walls=1)
+    features, present, _ = synthetic_side(1, walls=1)
     features[present, 0] += 6 * np.random.default_rng(1).normal(size=200)
-    assert not select_sub_concepts(embeddings, features, present).support.size
+    assert not select(features, present).support.size
 
 
-def test_members_beyond_the_sample_are_labelled(monkeypatch):
-    monkeypatch.setattr("hicem.splitting.selection.MAX_MEMBERS", 150)
-    *inputs, present, truth = synthetic_side(3, rows=1000)
-    assert adjusted_rand_score(select_sub_concepts(*inputs, present).labels[present].argmax(1), truth) > 0.95
+def test_members_beyond_the_sample_are_labelled():
+    features, present, truth = synthetic_side(3, rows=5000)
+    assert adjusted_rand_score(select(features, present).labels[present].argmax(1), truth) > 0.99
 
 
 @pytest.mark.parametrize("controls", [0, 1, 5])
 def test_few_controls_leave_plain_clustering(controls):
-    embeddings, features, present, truth = synthetic_side(3, walls=1)
+    features, present, truth = synthetic_side(3, walls=1)
     rows = np.r_[np.flatnonzero(present), np.flatnonzero(~present)[:controls]]
-    found = select_sub_concepts(embeddings[rows], features[rows], present[rows])
-    assert adjusted_rand_score(found.labels[:200].argmax(1), truth) > 0.95
+    assert adjusted_rand_score(select(features[rows], present[rows]).labels[:200].argmax(1), truth) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_thirty_kinds_of_one_parent_are_found_though_they_touch(seed):
+    rng = np.random.default_rng(seed)
+    kind = np.repeat(range(30), np.geomspace(60, 20, 30).astype(int))
+    found = select(rng.normal(size=(len(kind), 48)) + 0.7 * rng.normal(size=(30, 48))[kind], kind >= 0)
+    assert one_to_one_f1(found.labels, np.eye(30, dtype=bool)[kind]) > 0.8
+
+
+def test_a_row_of_two_items_is_sorted_by_the_one_that_the_concept_is_about():
+    rng = np.random.default_rng(0)
+    kinds, looks = rng.integers(6, size=(2, 500)), 1.5 * rng.normal(size=(6, 24))
+    features, parents = (
+        np.hstack(looks[kinds] + rng.normal(size=(2, 500, 24))),
+        np.hstack(np.eye(3)[kinds // 2]) > 0,
+    )
+    for column, found in enumerate(find_varieties(make_space(features, parents, 0), parents, None, 0)):
+        members = parents[:, column]
+        assert adjusted_rand_score(found.labels[members].argmax(1), kinds[column // 3, members]) > 0.95
+
+
+def test_one_doubly_labelled_row_changes_no_other():
+    rng = np.random.default_rng(0)
+    kind = rng.integers(9, size=600)
+    features, parents = (
+        rng.normal(size=(600, 32)) + 1.2 * rng.normal(size=(9, 32))[kind],
+        np.eye(3)[kind // 3] > 0,
+    )
+    doubled = np.vstack([np.ones(3, bool), parents[1:]])
+    before, after = (find_varieties(make_space(features, p, 0), p, None, 0) for p in (parents, doubled))
+    assert all(one_to_one_f1(a.labels[1:], b.labels[1:]) > 0.99 for a, b in zip(before, after, strict=True))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_each_cut_divides_one_group_of_the_one_before(seed):
+    cutter = Cutter(np.random.default_rng(seed).standard_t(3, size=(60, 5)), seed)
+    for count in range(1, 60):
+        assert len(set(cutter.nested(count))) == count
+        assert len({*zip(cutter.nested(count), cutter.nested(count + 1), strict=True)}) == count + 1
 
 
 def test_the_seed_fixes_the_result_and_the_unit_does_not_matter():
-    embeddings, features, present, _ = synthetic_side(3)
-    first, again, scaled = (
-        select_sub_concepts(embeddings, unit * features, present) for unit in (1, 1, 1e-6)
-    )
+    features, present, _ = synthetic_side(3)
+    first, again, scaled = (select(unit * features, present) for unit in (1, 1, 1e-6))
     assert all(map(np.array_equal, astuple(first), astuple(again)))
     assert np.array_equal(first.labels, scaled.labels)
 
 
 def test_max_children_is_a_limit():
-    assert len(select_sub_concepts(*synthetic_side(4)[:3], max_children=3).support) in (2, 3)
+    assert len(select(*synthetic_side(4)[:2], max_children=3).support) in (2, 3)
 
 
-@pytest.mark.parametrize("members", [0, 1, 39])
+@pytest.mark.parametrize("members", [0, 1, 19])
 def test_a_small_side_gets_no_children(members):
-    embeddings, features, present, _ = synthetic_side(2)
-    assert not select_sub_concepts(embeddings, features, present & (present.cumsum() <= members)).support.size
+    features, present, _ = synthetic_side(2)
+    assert not select(features, present & (present.cumsum() <= members)).support.size
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("method", ["clustering", "sae"])
-def test_repeated_rows(method):
-    present, constant = np.arange(120) < 80, np.ones((120, 1))
-    assert not select_sub_concepts(constant, constant, present, method=method).support.size
+def test_repeated_rows():
+    present = np.arange(120) < 80
+    assert not select(np.ones((120, 1)), present).support.size
     two_values = np.r_[np.full(50, -1.0), np.full(30, 1.0), np.zeros(40)][:, None]
-    assert select_sub_concepts(constant, two_values, present, method=method).support.tolist() == [50, 30]
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"method": "turtle"}, "'sae' or 'clustering'"),
-        ({"present": np.ones(5)}, "a boolean per example"),
-        ({"features": np.ones((4, 2))}, r"features has shape \(4, 2\)"),
-        ({"embeddings": np.ones(5)}, "embeddings has shape"),
-        ({"features": np.c_[[0, 1, 2, np.nan, 4]]}, "features has NaN or infinity in row 3"),
-        ({"max_children": 1}, "max_children"),
-        ({"random_state": -1}, "random_state"),
-    ],
-)
-def test_bad_input_is_named(change, message):
-    good = {"embeddings": np.ones((5, 2)), "features": np.ones((5, 2)), "present": np.ones(5, bool)}
-    with pytest.raises(ValueError, match=message):
-        select_sub_concepts(**good | change)
+    assert select(two_values, present).support.tolist() == [50, 30]
 
 
 @pytest.mark.parametrize("counts", [(3, 3), (2, 4), (4, 2)])

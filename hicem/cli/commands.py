@@ -18,7 +18,7 @@ from .options import FILE, FOLDER, candidates_option, reading_options
 # %% ../../nbs/api/cli/commands.ipynb #973fc208
 _BACKBONES = ["dinov2-small", "dinov2-small-112", "resnet18-grid", "resnet18-fine-grid", "resnet18"]
 _BACKBONES += ["siglip", "clip", "clip-base", "dinov2-giant", "pixels"]
-_METHODS = ["clustering", "sae", "paper-sae", "paper-clustering"]
+_METHODS = ["clustering", "paper-sae", "paper-clustering"]
 _SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 

@@ -37,7 +37,7 @@ from ..hierarchy import Hierarchy
 class Estimator(Predicting, Judging, Reshaping, Answering, Naming, ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Splits classes or concepts into sub-concepts that nobody labelled, and fits a HiCEM on the tree.
 
-    The default `method`, "clustering", clusters the input features. It is ours, as is "sae", and is not
+    The default `method`, "clustering", clusters the input features. It is ours, and is not
     the paper's Concept Splitting, which works on a CEM's embeddings: for that, give "paper-sae" or
     "paper-clustering". `method` also takes a scikit-learn clusterer, a splitter or a registered name.
     Whatever the method, the HiCEM is ours: its probabilities agree and are calibrated, and it obeys

@@ -59,7 +59,7 @@ def as_splitter(
     return _Clusters(fresh) if hasattr(fresh, "fit_predict") else fresh
 
 # %% ../../nbs/api/splitting/registry.ipynb #a6bda755
-BUILT_IN = ("clustering", "sae", "paper-sae", "paper-clustering")
+BUILT_IN = ("clustering", "paper-sae", "paper-clustering")
 SPLITTERS: dict[str, Any] = {}  # only those that were registered
 
 

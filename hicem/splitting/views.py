@@ -80,7 +80,8 @@ class Space(NamedTuple):
         own -= own.mean(0)
         elsewhere = scatter(self.points[controls] - sparse.csr_array(there) @ self.effects).astype(np.float64)
         ridge, width = _RIDGE * elsewhere.diagonal().mean() + 1e-4 * own.var() or 1.0, len(elsewhere)
-        leading = max(0, width - _AXES), width - 1
+        things = np.clip(here[:, :-1].sum() / max(1, len(here)), 1, 2)
+        leading = max(0, width - round(_AXES / things)), width - 1
         axes = linalg.eigh(scatter(own), elsewhere + ridge * np.eye(width), subset_by_index=leading)[1][
             :, ::-1
         ]

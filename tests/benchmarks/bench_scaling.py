@@ -16,7 +16,8 @@ from hicem.models.hicem import HiCEM
 from hicem.paper.run.discovery import cem_sides, discover_with_clustering, discover_with_sae
 from hicem.paper.run.scoring import score_model
 from hicem.paper.run.stages import Trial
-from hicem.splitting.selection import select_sub_concepts
+from hicem.splitting.varieties import find_varieties
+from hicem.splitting.views import make_space
 
 SMALL, LARGE = 10_000, 100_000
 SETTINGS = {
@@ -53,8 +54,11 @@ def stages(folder, size):
         "HiCEM": afresh(lambda: trial.fit(HiCEM, dataset.hierarchy, dataset.train.bank)),
         "embedding, SAE, matching": afresh(lambda: discover_with_sae(trial, cem_sides(trial)), True),
         "embedding, clustering, merging": afresh(lambda: discover_with_clustering(trial), True),
-        "selection without a bank": lambda: select_sub_concepts(
-            embeddings, space.features()["train"].numpy(), dataset.train.concepts[:, 0]
+        "selection without a bank": lambda: find_varieties(
+            make_space(space.features()["train"].numpy(), dataset.train.concepts, 0),
+            dataset.train.concepts[:, :1],
+            None,
+            0,
         ),
         "AUCs and intervention curves": lambda: score_model(trial, hicem, np.arange(8)),
     }

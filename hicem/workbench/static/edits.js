@@ -36,8 +36,12 @@ export function split(node) {
   const isTop = node.parent === null;
   const own = childrenOf(node.path).filter((child) => child.positive).length;
   const input = h("input", { type: "number", min: isTop ? 1 : 2, max: node.size, value: Math.max(2, own + 1), required: true });
+  const most = Math.min(node.size, Math.max(12, 3 * own));
+  const slider = h("input", { type: "range", min: input.min, max: most, value: input.value, "aria-label": "From coarser to finer" });
+  slider.addEventListener("input", () => (input.value = slider.value));
+  input.addEventListener("input", () => (slider.value = input.value));
   const effect = isTop ? "Its groups are found afresh. Your names and answers are kept where they fit, and 1 removes the groups." : "The new groups stand beside it.";
-  const fields = [h("label", {}, "How many groups?", input), h("p", { class: "faint" }, effect)];
+  const fields = [h("label", {}, "How many groups?", input), h("div", { class: "row" }, "Coarser", slider, "Finer"), h("p", { class: "faint" }, effect)];
   editDialog(`Split ${node.title}`, fields, "Split", (revision) => edit("split", { path: node.path, n: Number(input.value) }, revision));
 }
 
