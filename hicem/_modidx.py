@@ -841,6 +841,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                       'hicem/estimator/fitted.py'),
                                         'hicem.estimator.fitted.Fitted.prototypes': ( 'api/estimator/fitted.html#fitted.prototypes',
                                                                                       'hicem/estimator/fitted.py'),
+                                        'hicem.estimator.fitted.Fitted.strategies_': ( 'api/estimator/fitted.html#fitted.strategies_',
+                                                                                       'hicem/estimator/fitted.py'),
                                         'hicem.estimator.fitted.Fitted.sub_concepts_': ( 'api/estimator/fitted.html#fitted.sub_concepts_',
                                                                                          'hicem/estimator/fitted.py'),
                                         'hicem.estimator.fitted.Fitted.suggested_names_': ( 'api/estimator/fitted.html#fitted.suggested_names_',

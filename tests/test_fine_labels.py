@@ -291,3 +291,8 @@ def test_an_answer_leaves_the_provided_labels_of_a_known_tree(named):
     row = named.prototypes("Apple/Gala").row[0]
     changed = model.answer(X, {row: "Apple/Cox"}).fine_labels_["Apple"][y == "Apple"] != FINE[y == "Apple"]
     assert changed.index[changed].tolist() == [row]
+
+
+def test_the_model_records_what_decided_each_count(tmp_path):
+    brief(n_children={"Pear": 2}, max_epochs=1).fit(X, y).save(tmp_path)
+    assert load(tmp_path).strategies_ == {"Apple": "islands", "Pear": "count given"}

@@ -141,6 +141,7 @@ def split_concepts(
     unscaled: Array | None = None,  # the features before they were standardised
     counts: Mapping[int, int] | None = None,  # by column: how many children a concept is to have
     copies: Copies | None = None,  # rows that count once; by default, each row counts
+    strategies: dict[str, str] | None = None,  # gains, by path, the strategy that gave a concept its children
     **selection: Any,  # method, max_children, random_state and device, as for `HiCEMClassifier`
 ) -> LabelledTree:
     "The CEM's hierarchy with sub-concepts, numbered from 1, under each concept of its deepest level."
@@ -171,6 +172,8 @@ def split_concepts(
             path = hierarchy.paths[side.concept]
             raise ValueError(f"Could not split {members.sum()} examples under {path!r}: {error}") from error
         names[side] = [str(number + 1) for number in range(found.labels.shape[1])]
+        if strategies is not None and side.positive and found.strategy:
+            strategies[hierarchy.paths[side.concept]] = found.strategy
         parts.append((found.labels, found.activations, found.stability))
     if isinstance(method, str):
         free = [side for side in to_split if not (side.positive and side.concept in counts)]

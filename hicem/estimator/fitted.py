@@ -62,6 +62,11 @@ class Fitted(Stateful):
         return tree.describe(self.state_.tree)
 
     @property
+    def strategies_(self) -> dict[str, str]:
+        "By path, what decided how many children `fit` gave a concept, if the default method gave it any."
+        return {path: own for path, own in self.state_.strategies.items() if path in self.hierarchy_.paths}
+
+    @property
     def training_concepts_(self) -> pd.DataFrame:
         "Each training row's provided and discovered labels: 1, 0, or NaN for unknown."
         return pd.DataFrame(self.state_.tree.labels, self.index_, list(self.hierarchy_.paths), copy=True)

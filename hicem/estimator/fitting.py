@@ -280,7 +280,7 @@ def fit_state(
     depth = settings["depth"] if settings["hierarchy"] is None else 0
     cem = _cem_if_needed(trainer, hierarchy, labels, settings, depth)
     splitting = {name: settings[name] for name in ("sides", "method", "max_children")}
-    splitting |= {"unscaled": measured, "counts": counts, "copies": repeats.copies}
+    splitting |= {"unscaled": measured, "counts": counts, "copies": repeats.copies, "strategies": {}}
     scaled = trainer.features if measured is features else scaling.for_training(measured)
     tree = grow_tree(trainer, cem or hierarchy, scaled.numpy(), labels, depth, **splitting)
     without_cem = cem is None
@@ -290,7 +290,9 @@ def fit_state(
         cem = _cem_if_needed(trainer, hierarchy, labels, settings, depth=0)
     accuracies = np.array([trainer.commonest_share(), trainer.accuracy(cem) if cem else np.nan, np.nan])
     keys = np.concatenate([row_keys(block) for block in trainer.features.split(8192)])
-    state = State(scaling, tree, None, targets, keys, seed, accuracies, groups)
+    state = State(
+        scaling, tree, None, targets, keys, seed, accuracies, groups, strategies=splitting["strategies"]
+    )
     state = _with_network(replace(state, exclusive=exclusive or {}), trainer, settings["network"])
     if without_cem:  # then the HiCEM says how typical of a provided concept each row is
         network = deepcopy(state.trained_network()).float()

@@ -65,6 +65,7 @@ class State:
     exclusive: Mapping[str, Sequence[int]] = field(default_factory=dict)  # groups of top-level columns
     by_class: bool = False  # whether the top-level concepts are the classes, in their order
     answered: Array | None = None  # as `answer_levels`
+    strategies: Mapping[str, str] = field(default_factory=dict)  # by path: how fit found its children
     suggestions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # names by path, best first
     pictures: Mapping[int, bytes] = field(default_factory=dict)  # small JPEGs, by training row
     chosen: Sequence[str] = ()  # the paths whose names a person gave or confirmed
@@ -128,7 +129,10 @@ class State:
         paths = dict(zip(self.tree.hierarchy.paths, tree.hierarchy.paths, strict=True))
         suggestions = {paths[path]: names for path, names in self.suggestions.items()}
         chosen = [paths[path] for path in self.chosen]
-        return replace(self, tree=tree, network=network, suggestions=suggestions, chosen=chosen)
+        named = replace(
+            self, strategies={paths[path]: own for path, own in self.strategies.items() if path in paths}
+        )
+        return replace(named, tree=tree, network=network, suggestions=suggestions, chosen=chosen)
 
     def reshaped(self, tree: LabelledTree) -> "State":
         "With a tree that the network no longer fits."
@@ -182,7 +186,7 @@ def state_to_stored(state: State) -> tuple[dict[str, Any], dict[str, Array]]:
     arrays |= {} if state.answered is None else {"answered": state.answered}
     arrays |= {f"picture.{row}": np.frombuffer(data, np.uint8) for row, data in state.pictures.items()}
     description = {name: getattr(state, name) for name in _DESCRIBED}
-    description |= {"chosen": state.chosen} if state.chosen else {}
+    description |= {name: own for name in ("chosen", "strategies") if (own := getattr(state, name))}
     return {"hierarchy": hierarchy_to_json(state.tree.hierarchy), **description}, arrays
 
 
@@ -195,7 +199,9 @@ def state_from_stored(description: Mapping[str, Any], arrays: Mapping[str, Array
     rest: dict[str, Any] = {
         n: arrays[n] for n in ("targets", "keys", "accuracies", "groups", "answered") if n in arrays
     }
-    described = {name: description[name] for name in (*_DESCRIBED, "chosen") if name in description}
+    described = {
+        name: description[name] for name in (*_DESCRIBED, "chosen", "strategies") if name in description
+    }
     pictures = {int(n.partition(".")[2]): a.tobytes() for n, a in arrays.items() if n.startswith("picture.")}
     network = frozen_network(hierarchy, weights) if weights else None
     return State(scaling, tree, network, pictures=pictures, **rest, **described)
