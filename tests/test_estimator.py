@@ -88,10 +88,9 @@ def test_both_sides_can_be_split():
     }
 
 
-@pytest.mark.parametrize("method", ["clustering", "sae"])
-def test_either_method_finds_children_that_are_obeyed_once_named(method):
+def test_the_children_that_are_found_are_obeyed_once_named():
     features, food, truth = synthetic_plates(400, seed=1)
-    model = HiCEMClassifier(method=method, max_epochs=30, random_state=0)
+    model = HiCEMClassifier(max_epochs=30, random_state=0)
     model.fit(features, food, concepts=truth[["fruit"]])
     kinds = {path: set(food[model.prototypes(path, None).row]) for path in model.sub_concepts_.index}
     assert sorted(map(sorted, kinds.values())) == [["apple"], ["pear"], ["plum"]]

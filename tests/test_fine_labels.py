@@ -295,4 +295,4 @@ def test_an_answer_leaves_the_provided_labels_of_a_known_tree(named):
 
 def test_the_model_records_what_decided_each_count(tmp_path):
     brief(n_children={"Pear": 2}, max_epochs=1).fit(X, y).save(tmp_path)
-    assert load(tmp_path).strategies_ == {"Apple": "islands", "Pear": "count given"}
+    assert load(tmp_path).strategies_ == {"Apple": "sizes differ", "Pear": "count given"}

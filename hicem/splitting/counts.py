@@ -40,7 +40,7 @@ def curves(cutter: Cutter, most: int) -> Curves:
 # %% ../../nbs/api/splitting/counts.ipynb #e2ce4ea8
 _COHESION = 1.5  # the exponent: with less, phrasings pass for kinds; with more, small kinds merge
 _SHARPNESS = 50  # a size that scores 2% less counts a third as much
-_MANY, _FURTHER, _LEVEL = 7, 1.6, 0.9  # groups; times as many at most; share of the silhouette to keep
+_MANY, _FURTHER, _LEVEL = 7, 1.6, 0.95  # groups; times as many at most; share of the silhouette to keep
 
 
 def _mean_size(parents: Sequence[Curves]) -> float:

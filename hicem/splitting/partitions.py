@@ -42,10 +42,10 @@ def _slow_modes(view: Array) -> Array:
     return np.asarray(linalg.eigvalsh(links * scale * scale[:, None], driver="evd")[::-1][:10])
 
 
-def lumpiness(view: Array, seed: int) -> float:
-    "About 1 for a Gaussian cloud, and more for points that gather in groups. It looks at 400 at most."
+def lumpiness(view: Array, seed: int, size: int = 400) -> float:
+    "About 1 for a Gaussian cloud, and more for points that gather in groups. It looks at `size` at most."
     rng = np.random.default_rng(seed)
-    sample = view[rng.permutation(len(view))[:400]].astype(np.float64)
+    sample = view[rng.permutation(len(view))[:size]].astype(np.float64)
     spreads = linalg.svdvals(sample := sample - sample.mean(0))
     clouds = rng.normal(size=(2 + 500 // len(sample), len(sample), len(spreads))) * spreads
     smooth = np.mean([*map(_slow_modes, clouds)], axis=0)

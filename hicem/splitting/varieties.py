@@ -22,11 +22,15 @@ _LUMPY = 1.35  # smooth clouds that are skewed, flat or heavy-tailed seldom reac
 _DECISIVE_SHARE = 0.65  # the groups of a partition, read as overlapping children, account for less
 
 
+def _is_lumpy(view: Array, seed: int) -> bool:
+    sizes = (400, 1200) if len(view) > 400 else (400,)  # many kinds show only in a larger, slower look
+    return len(view) >= 2 * MIN_SUPPORT and any(lumpiness(view, seed, size) >= _LUMPY for size in sizes)
+
+
 def _is_settled(cutter: Cutter) -> bool:
     "Whether nothing is left to find once the islands, if there are any, stand alone."
     groups, view = cutter.nested(cutter.islands), cutter.view[cutter.sample]
-    islands = (view[groups == group] for group in range(cutter.islands))
-    return not any(len(own) >= 2 * MIN_SUPPORT and lumpiness(own, cutter.seed) >= _LUMPY for own in islands)
+    return not any(_is_lumpy(view[groups == group], cutter.seed) for group in range(cutter.islands))
 
 
 def as_selection(cutter: Cutter, members: Array, groups: Array, strategy: str = "") -> Selection:

@@ -31,11 +31,10 @@ def stages(folder, size):
     trial = Trial(
         with_bank(*synthetic_workspace(folder, (size, size // 10, size), 128, 8, 100, **SETTINGS)), 0
     )
-    space, dataset, sides = trial.workspace, trial.workspace.dataset, cem_sides(trial)
+    space, dataset = trial.workspace, trial.workspace.dataset
     hicem = trial.fit(HiCEM, dataset.hierarchy, dataset.train.bank)
     trial.fit(CEM, role="second")
     shutil.copytree(folder / "stages", folder / "prepared")
-    (embeddings,), _ = sides(dataset.hierarchy.side_of(dataset.hierarchy.n_top))
 
     def afresh(work, keep_models=False):
         def again():

@@ -154,20 +154,21 @@ def from_concepts(task, seed):
     return found, {"ours": scored(task.train, found)}, {}
 
 
-def trial(task, seed):
+def trial(task, seed, with_peers):
     counts = true_counts(task.train)
     found, scores, extras = (from_concepts if task.beside or len(counts) == 1 else from_classes)(task, seed)
     counts = {
         str(p): [count, len(set(found[task.train.coarse == p]))] for p, count in counts.items()
     }  # true, found
-    return {"seed": seed, "scores": scores | peers(task.train, seed), "counts": counts, **extras}
+    scores |= peers(task.train, seed) if with_peers else {}
+    return {"seed": seed, "scores": scores, "counts": counts, **extras}
 
 
 def run_task(name, seeds, folder):
     "The record of one task."
     task, trials = TASKS[name](folder), []
     for seed in seeds:
-        trials.append(trial(task, seed))
+        trials.append(trial(task, seed, with_peers=not trials))  # they take most of the time
         f1 = {method: round(scores["f1"], 3) for method, scores in trials[-1]["scores"].items()}
         print(f"{name}, seed {seed}: F1 {f1}", flush=True)
     return {
