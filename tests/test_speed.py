@@ -25,7 +25,7 @@ def foods(size=300):
 
 @pytest.mark.parametrize(
     ("settings", "as_concepts", "has_cem"),
-    [({}, False, False), ({"depth": 2}, False, False), ({"sides": "both"}, False, True), ({}, True, True)],
+    [({}, False, False), ({"depth": 2}, False, False), ({"sides": "both"}, False, False), ({}, True, True)],
 )
 def test_a_cems_accuracy_is_shown_only_if_one_was_trained(monkeypatch, settings, as_concepts, has_cem):
     (features, food), kinds = foods(), []

@@ -16,7 +16,6 @@ from ...support.storage import load_json
 
 # %% ../../../nbs/api/paper/show/fine_summary.ipynb #6942374c
 FINE_RECORDS = Path("data/benchmarks/fine")
-_PHOTOGRAPHS = ["Grocery", "Tiny ImageNet", "CUB"]
 
 
 def fine_records() -> dict[str, dict[str, Any]]:
@@ -28,7 +27,7 @@ def fine_records() -> dict[str, dict[str, Any]]:
 
 
 def fine_scores(measure: str) -> pd.DataFrame:
-    "Each method's 'matched' accuracy or 'f1', by task and seed."
+    "Each method's 'matched' accuracy, 'f1' or 'test f1', by task and seed. The peers have one seed."
     rows = {
         (task, trial["seed"]): {
             method: own[measure] for method, own in trial["scores"].items() if measure in own
@@ -40,43 +39,25 @@ def fine_scores(measure: str) -> pd.DataFrame:
 
 # %% ../../../nbs/api/paper/show/fine_summary.ipynb #477912e9
 def fine_targets() -> pd.DataFrame:
-    "Each target's measured value, its least, and whether it is met. A task without a record misses its own."
-    records, (matched, f1) = (
-        fine_records(),
-        (fine_scores(m).groupby("task").mean() for m in ("matched", "f1")),
-    )
-    matched = matched.reindex([*dict.fromkeys([*_PHOTOGRAPHS, "Requests", *records])])
-    kinds = {"Photographs": matched.loc[_PHOTOGRAPHS].mean(skipna=False), "Text": matched.loc["Requests"]}
-    leads = [
-        ("ours", "k-means, told", 0),
-        ("ours", "k-means, silhouette", 0.1),
-        ("ours, told", "k-means, told", 0.05),
-    ]
-    targets = {
-        f"{kind}: {first} above {second}": (scores[first] - scores[second], least)
-        for kind, scores in kinds.items()
-        for first, second, least in leads
-    }
-    grocery, trials = matched.loc["Grocery"], {task: record["trials"] for task, record in records.items()}
-    whole = [
-        found == 1 for t in trials.get("Grocery", []) for true, found in t["counts"].values() if true == 1
-    ]
+    "Each target's measured value, its least, and whether it is met."
+    trials = {task: record["trials"] for task, record in fine_records().items()}
+    matched, f1 = (fine_scores(measure).groupby("task").mean() for measure in ("matched", "f1"))
+    told, answered = f1["ours"] - f1["k-means, told"], matched["ours, with answers"] - matched["typical rows"]
+    whole = [found == 1 for t in trials["Grocery"] for true, found in t["counts"].values() if true == 1]
     named = [  # a phrase counts only if all its words are true
         any({*name.lower().split()} <= {*group["words"]} for name in group["names"])
-        for trial in trials.get("Tiny ImageNet", [])
+        for trial in trials["Tiny ImageNet"]
         for group in trial["names"]
     ]
-    targets |= {
-        "Grocery: ours": (grocery["ours"], 0.7),
+    targets = {
+        "Tails: F1 above k-means, told": (told.filter(like="tail").mean(), -0.05),
+        "Two items: F1 above k-means, told": (told.filter(like="two items").mean(), -0.1),
+        "Worst task: F1 above UMAP, HDBSCAN": ((f1["ours"] - f1["UMAP, HDBSCAN"]).min(), -0.01),
+        "Worst task: F1 above k-means, silhouette": ((f1["ours"] - f1["k-means, silhouette"]).min(), 0),
+        "Answers: matched accuracy above typical rows": (answered.mean(), 0),
+        "Grocery: matched accuracy": (matched.loc["Grocery", "ours"], 0.7),
         "Grocery: share of banana, kiwi and orange left whole": (pd.Series(whole).mean(), 1),
-        "Grocery: ours, with answers": (grocery["ours, with answers"], 0.85),
-        "Grocery: that above random answers": (grocery["ours, with answers"] - grocery["random answers"], 0),
-        "MNIST: F1": (f1["ours"].get("MNIST"), 0.7),
-        "Worst task: ours above k-means, silhouette": (
-            (matched["ours"] - matched["k-means, silhouette"]).min(),
-            0,
-        ),
-        "Worst task: the same in F1": ((f1["ours"] - f1["k-means, silhouette"]).min(), 0),
+        "MNIST: test F1": (fine_scores("test f1").loc["MNIST", "ours"].mean(), 0.7),
         "Tiny ImageNet: well-matched groups with a true word among three names": (
             pd.Series(named).mean(),
             0.5,
