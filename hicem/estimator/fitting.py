@@ -290,7 +290,7 @@ def fit_state(
     depth = settings["depth"] if settings["hierarchy"] is None else 0
     cem = _cem_if_needed(trainer, hierarchy, labels, settings, depth)
     splitting = {name: settings[name] for name in ("sides", "method", "max_children")}
-    splitting |= {"unscaled": measured, "counts": counts, "copies": repeats.copies}
+    splitting |= {"unscaled": measured, "counts": counts, "copies": repeats.copies, "strategies": {}}
     scaled = trainer.features if measured is features else scaling.for_training(measured)
     tree = grow_tree(trainer, cem or hierarchy, scaled.numpy(), labels, depth, **splitting)
     without_cem = cem is None
@@ -301,7 +301,7 @@ def fit_state(
     accuracies = np.array([np.nan, trainer.accuracy(cem) if cem else np.nan, np.nan])
     state = State(scaling, tree, None, targets, row_keys(points), seed, accuracies, groups)
     state = replace(state, exclusive=exclusive or {}, given=None if given is targets else given)
-    state = _with_network(state, trainer, settings["network"])
+    state = _with_network(replace(state, strategies=splitting["strategies"]), trainer, settings["network"])
     if without_cem:  # then the HiCEM says how typical of a provided concept each row is
         network = deepcopy(state.trained_network()).float()
         tree.activations[:, : len(hierarchy)] = predict_parts(
