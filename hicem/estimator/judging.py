@@ -24,6 +24,7 @@ from hicem.estimator.arguments import (
     untensored,
 )
 from .auditing import Audit, audited
+from .discovery import space_for
 from .familiarity import familiarities
 from .fine import leaf_columns, network_scores, same_rows
 from .fitted import Fitted
@@ -33,7 +34,6 @@ from .report import Report, accuracy_by, confusions
 from .second_opinion import regression, suspect_rows, unseen_probabilities
 from .state import State
 from ..metrics import calibration_bins, concept_aucs, defined_mean, matched_accuracy, pairwise_aucs
-from ..splitting.views import make_space
 from ..support.storage import Array
 from ..support.threads import sharing_the_machine
 
@@ -52,7 +52,8 @@ def _with_rare_kinds(
 ) -> pd.Series:
     state, classes = model.state_, np.append(model.state_.targets, targets)
     points = np.vstack([training.numpy(), state.scaling.for_training(features).numpy()])
-    space, is_new = make_space(points, classes + 1, state.seed), np.arange(len(points)) >= len(training)
+    tops = (classes[:, None] == np.arange(len(model.classes_))).astype(np.float32)
+    space, is_new = space_for(points, tops, state.seed), np.arange(len(points)) >= len(training)
     for target, name in enumerate(model.classes_):
         for number, rows in enumerate(new_kinds(space, classes == target, is_new, 5, 0.2), 1):
             rare = pd.Series(f"{name}: few training rows near, {number}", rows - len(training), name="group")
