@@ -81,6 +81,9 @@ class Space(NamedTuple):
         elsewhere = scatter(self.points[controls] - sparse.csr_array(there) @ self.effects).astype(np.float64)
         ridge, width = _RIDGE * elsewhere.diagonal().mean() + 1e-4 * own.var() or 1.0, len(elsewhere)
         things = np.clip(here[:, :-1].sum() / max(1, len(here)), 1, 2)
+        things /= (
+            1 if len(controls) else 2
+        )  # a parent of everything also spends axes on what classes would tell
         leading = max(0, width - round(_AXES / things)), width - 1
         axes = linalg.eigh(scatter(own), elsewhere + ridge * np.eye(width), subset_by_index=leading)[1][
             :, ::-1
@@ -88,7 +91,7 @@ class Space(NamedTuple):
         return own @ axes.astype(np.float32), axes.T @ elsewhere @ axes
 
     def view(self, members: Array) -> Array:
-        "The (members, at most 40) centred coordinates."
+        "The (members, axes) centred coordinates."
         return self.contrast(members)[0]
 
 # %% ../../nbs/api/splitting/views.ipynb #b104d3a9
