@@ -237,6 +237,19 @@ def test_a_folder_with_a_history_opens_whole_and_is_edited_and_undone(release, n
         assert len(labels) == 39 and all(Project(folder).holdings.located.files)
 
 
+def test_an_updated_folder_opens_at_each_step_with_that_steps_examples():
+    folder = shutil.copytree(FIXTURES / "synthetic_model_v7/model", Path("updated"))
+    then = json.loads((FIXTURES / "synthetic_model_v7/expected.json").read_bytes())
+    for number, step in enumerate(then["steps"][::-1]):
+        if number:
+            Project(folder).go(-1)
+        model = load(folder)
+        assert model.classes_.tolist() == step["classes"] and model.predicted_.sum() == step["predicted"]
+        assert model.fine_labels_["class"].tolist() == step["labels"]
+        assert len(Project(folder).holdings.features) == len(step["labels"])
+        np.testing.assert_allclose(model.predict_proba(then["features"]), step["probabilities"], atol=1e-6)
+
+
 def test_version_1_of_the_history_opens():
     folder = FIXTURES / "synthetic_history_v1"
     history = History(folder, sorted(f"history/{path.name}" for path in folder.glob("history/*.safetensors")))
