@@ -149,10 +149,11 @@ def test_a_name_is_a_name(synthetic, folder):
         read(io.StringIO(hicem("predict", folder, synthetic / "table.csv").stdout))["fine"][3:24:4].tolist()
         == expected
     )
-    labels.loc[27, "fine"] = "b/AC/DC"
+    row = next(row for row in range(27, len(labels), 4) if labels["fine"][row] != "b/AC/DC")
+    labels.loc[row, "fine"] = "b/AC/DC"
     answer(folder, labels)
     hicem("rename", folder, "b/AC/DC=rock")
-    assert load(folder).answers_[[3, 27]].tolist() == ["b/rock"] * 2
+    assert load(folder).answers_[[3, row]].tolist() == ["b/rock"] * 2
 
 
 @pytest.mark.parametrize(

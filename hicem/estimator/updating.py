@@ -141,7 +141,8 @@ def _grown(
     tree: LabelledTree, space: Space, is_new: Array, new_tops: list[int], limit: int | None, seed: int
 ) -> tuple[LabelledTree, list[str]]:
     offered, parents = [], tree.labels[:, : tree.hierarchy.n_top] == 1
-    for top, found in zip(new_tops, find_varieties(space, parents[:, new_tops], limit, seed), strict=True):
+    varieties = find_varieties(space, parents, limit, seed) if new_tops else []  # counts are chosen together
+    for top, found in ((top, varieties[top]) for top in new_tops):
         tree = add_children(tree, side := Side(top, True), free_numbers([], len(found.stability)))
         columns = tree.hierarchy.children(side)
         tree.labels[:, columns], tree.activations[:, columns] = found.labels, found.activations
