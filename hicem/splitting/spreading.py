@@ -28,7 +28,7 @@ def questions(view: Array, answered: Array, count: int, seed: int) -> Array:
         order = np.lexsort((-typicality(cutter.points, groups), groups, -np.bincount(groups)[groups]))
         typical = order[np.diff(groups[order], prepend=-1) != 0]
         best = typical[~np.isin(groups[typical], groups[answered])]
-    return np.r_[best, others[~np.isin(others, best)]].astype(int)
+    return np.concatenate([best, others[~np.isin(others, best)]])
 
 # %% ../../nbs/api/splitting/spreading.ipynb #039c70fb
 def _neighbours(view: Array) -> Array:

@@ -99,7 +99,7 @@ def birds(folder):
     train = Part(
         encoder.fit_transform([dataset.train.images[row] for row in rows]), families[rows], species[rows]
     )
-    data = f"CUB, {len(set(train.fine))} species under the {len(set(train.coarse))} last words that three or more share"
+    data = f"CUB, {len(set(train.fine))} species under {len(set(train.coarse))} last words of their names"
     return Task(data, encoder.backbone_.name, train)
 
 
