@@ -187,7 +187,7 @@ def test_copies_change_no_fine_label_and_share_their_own():
     plain, copied = brief().fit(features, classes), brief().fit(features[rows], classes[rows])
     assert adjusted_rand_score(fine(plain)[rows], fine(copied)) == 1
     copied.split(features[rows], "0", 5)
-    assert np.unique(fine(copied)[:200], return_counts=True)[1].min() >= 10  # none is only some copies
+    assert set(fine(copied)[10:200]) == set(fine(copied))  # none is only some copies
     assert (fine(copied) == fine(copied)[rows]).all()
 
 
