@@ -40,7 +40,7 @@ def hold_out(labels: Array, fraction: float, seed: int, groups: Array | None = N
         for label in np.unique(labels):
             rows = np.flatnonzero(labels == label)
             held[rng.permutation(rows)[: int(fraction * len(rows))]] = True
-    held &= (labels >= 0) | (labels < 0).all()
+    held &= (labels != -1) | (labels == -1).all()
     return held if held.sum() >= 10 else np.zeros_like(held)
 
 # %% ../../nbs/api/estimator/holding_out.ipynb #363ce246
