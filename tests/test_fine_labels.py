@@ -198,7 +198,7 @@ APPLE = int(np.flatnonzero(y == "Apple")[0])
     ("edit", "message"),
     [
         (lambda m: m.answer(X, {APPLE: "Apple/new", 360: "Apple/new"}), "no training row 360"),
-        (lambda m: m.answer(X, {APPLE: "Pear/Bosc"}), f"Row {APPLE} cannot be 'Pear/Bosc'"),
+        (lambda m: m.answer(X, {APPLE: "Pear"}), f"Row {APPLE} has the answer 'Pear'"),
         (lambda m: m.answer(X, {APPLE: "Aple/Gala"}), "Did you mean"),
         (lambda m: m.move([APPLE], " "), "is no concept"),
         (lambda m: m.answer(X, {APPLE: np.nan}), "leave the row out"),
@@ -282,7 +282,7 @@ def test_names_can_be_asked_for_under_one_class(model):
 def test_a_bare_answer_is_a_kind_of_the_rows_own_class(named):
     assert named.move([APPLE], "odd").answers_[APPLE] == "Apple/odd"
     assert named.move([APPLE], "Apple/Kiwi").answers_[APPLE] == "Apple/Kiwi"
-    with pytest.raises(ValueError, match="cannot be 'kiwi'"):  # another class is no kind of this one
+    with pytest.raises(ValueError, match="a class or a group"):
         named.answer(X, {APPLE: "kiwi"})
 
 
