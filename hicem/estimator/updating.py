@@ -35,7 +35,7 @@ class Rows(NamedTuple):
 
     features: Array
     classes: Array  # those that the rows have, sorted
-    given: Array | None  # (rows,) indices among those, or -1; None leaves the known rows' as they were
+    given: Array  # (rows,) indices among those, or -1; with no classes, the known rows keep theirs
     concepts: Array | None = None  # (rows, the tree's concepts): 1, 0 or NaN
     groups: Array | None = None
 
@@ -219,7 +219,7 @@ def _regrouped(
 # %% ../../nbs/api/estimator/updating.ipynb #6b7b02bd
 def _read(state: State, old: Array, rows: Rows, keys: Array, sketches: Array | None) -> tuple[Array, ...]:
     "What `earlier_rows` gives, then the classes and each row's."
-    if rows.given is None or not len(rows.classes):
+    if not len(rows.classes):
         was, like = earlier_rows(state, keys, sketches, np.full(len(keys), -1))
         given = _taken(state.given_classes(), like, -1)
         kept = np.unique(given[given >= 0]) if len(old) > 1 else np.zeros(1, int)

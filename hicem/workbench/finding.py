@@ -34,7 +34,7 @@ class Finder:
     def unfamiliar(self, state: State) -> list[int]:
         "The strangest rows that have no answer."
         if self._strangest is None:
-            self._strangest = strangest_first(state, state.scaling(self._holdings.features).float())
+            self._strangest = strangest_first(state, state.scaling.for_training(self._holdings.features))
         return [*map(int, self._strangest[~state.answer_levels().any(1)[self._strangest]][:_FOUND])]
 
     def suspects(self, model: Estimator) -> list[dict[str, Any]]:
@@ -49,7 +49,7 @@ class Finder:
         "`rows`, and those that are most like them."
         if not rows or not all(0 <= row < len(state.targets) for row in rows):
             raise ValueError("Select some training examples, to find more like them.")
-        order = nearest_first(state.scaling(self._holdings.features).float(), rows)
+        order = nearest_first(state.scaling.for_training(self._holdings.features), rows)
         return [*map(int, order[: len({*rows}) + _FOUND])]
 
     def described(self, phrase: Array) -> list[int]:

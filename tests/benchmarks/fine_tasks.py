@@ -189,6 +189,13 @@ TASKS = {
 SEEDS = [0, 1, 2]
 
 
+def samples(task, seeds):
+    "For each seed: itself, its generator, and at most 4,000 of the training rows in a random order."
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        yield seed, rng, task.train.take(rng.permutation(len(task.train.fine))[:4000])
+
+
 def on_real_tasks(run_task, description):
     "A benchmark's command, which gives its exit status. `run_task` says whether a task met its targets."
     parser = argparse.ArgumentParser(description=description)

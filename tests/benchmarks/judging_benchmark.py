@@ -10,7 +10,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
-from fine_tasks import TASKS, on_real_tasks
+from fine_tasks import TASKS, on_real_tasks, samples
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
@@ -70,9 +70,7 @@ def kinds_found(train, test, seed, rng):
 def run_task(name, seeds, folder):
     "Print one task's figures, and return whether they meet the targets."
     task, trials = TASKS[name](folder), []
-    for seed in seeds:
-        rng = np.random.default_rng(seed)
-        train = task.train.take(rng.permutation(len(task.train.fine))[:4000])
+    for seed, rng, train in samples(task, seeds):
         trials.append(flips_found(train, seed, rng) | kinds_found(train, task.test, seed, rng))
     means = (table := pd.DataFrame(trials, seeds)).mean()
     targets = {

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pandas as pd
-from fine_tasks import TASKS, on_real_tasks
+from fine_tasks import TASKS, on_real_tasks, samples
 from sklearn.cluster import KMeans
 from sklearn.metrics import silhouette_score
 
@@ -77,9 +77,7 @@ def fewer_labels(train, test, whole, seed, rng):
 def run_task(name, seeds, folder):
     "Print one task's figures, and return whether they meet the targets."
     task, trials = TASKS[name](folder), []
-    for seed in seeds:
-        rng = np.random.default_rng(seed)
-        train = task.train.take(rng.permutation(len(task.train.fine))[:4000])
+    for seed, rng, train in samples(task, seeds):
         whole = fitted(train.features, train.coarse, seed)
         trial = a_third_more(train, whole, seed, rng) | two_new_kinds(train, seed, rng)
         trials.append(trial | fewer_labels(train, task.test, whole, seed, rng))
