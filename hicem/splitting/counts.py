@@ -38,9 +38,10 @@ def curves(cutter: Cutter, most: int) -> Curves:
     return Curves(len(cutter.view), least, np.unique(counts), silhouette, cohesion)
 
 # %% ../../nbs/api/splitting/counts.ipynb #e2ce4ea8
-_COHESION = 1.5  # the exponent: with less, phrasings pass for kinds; with more, small kinds merge
+_COHESION = 1.25  # the exponent: with less, phrasings pass for kinds; with more, small kinds merge
 _SHARPNESS = 50  # a size that scores 2% less counts a third as much
 _MANY, _FURTHER, _LEVEL = 7, 1.6, 0.95  # groups; times as many at most; share of the silhouette to keep
+_FEW, _BLUR = 150, 0.2  # examples in a group; the exponent
 
 
 def _mean_size(parents: Sequence[Curves]) -> float:
@@ -50,15 +51,12 @@ def _mean_size(parents: Sequence[Curves]) -> float:
     silhouette, cohesion = np.average(measured, 0, members)
     scores = silhouette.clip(min=1e-4) * cohesion**_COHESION
     size = np.exp(np.average(np.log(sizes), weights=(scores / scores.max()) ** _SHARPNESS))
-    if np.average(members, weights=members) / size > _MANY:
-        is_near = (sizes < size) & (sizes >= size / _FURTHER)
-        size = sizes[is_near & (silhouette >= _LEVEL * silhouette[np.abs(sizes - size).argmin()])].min(
-            initial=size
-        )
-    return float(size)
+    is_level = (sizes >= size / _FURTHER) & (silhouette >= _LEVEL * silhouette[np.abs(sizes - size).argmin()])
+    has_many = np.average(members, weights=members) / size > _MANY
+    return float(sizes[is_level & has_many].min(initial=size * min(1, size / _FEW) ** _BLUR))
 
 # %% ../../nbs/api/splitting/counts.ipynb #2c7cf03b
-_SPREAD, _EXCEPTIONS, _NEAR, _ODDS = 0.1, 0.1, 0.15, 20
+_SPREAD, _EXCEPTIONS, _NEAR, _ODDS = 0.1, 0.1, 0.25, 20
 
 
 def _one_size(parents: Sequence[Curves], mean_size: float) -> float | None:
@@ -72,18 +70,24 @@ def _one_size(parents: Sequence[Curves], mean_size: float) -> float | None:
     return float(mean_size * np.exp(shifts[evidence.argmax()])) if evidence.max() > np.log(_ODDS) else None
 
 # %% ../../nbs/api/splitting/counts.ipynb #b076372d
-_USUAL_LOSS = 0.1  # of cohesion, as the count grows by a factor of e
-_TRUST = {"sizes differ": 3.0, "sizes alike": 0.75}  # w
+_USUAL_LOSS = 0.07  # of cohesion, as the count grows by a factor of e
+_TRUST = 6  # in a parent's own evidence, against the mean size
+_GROWTH = 1.2  # of the expected count with the parent's size; at 1, small parents of one kind are split
 
 
 def choose_counts(parents: Sequence[Curves]) -> tuple[list[int], str]:
     "Each parent's number of groups, and whether the 'sizes differ' or are 'sizes alike'."
     one_size = _one_size(parents, mean_size := _mean_size(parents))
-    strategy, size = ("sizes alike", one_size) if one_size else ("sizes differ", mean_size)
+    members = np.array([parent.size for parent in parents])
+    typical = np.exp(np.average(np.log(members), weights=members))
 
     def count(parent: Curves) -> int:
-        evidence = parent.cohesion + _USUAL_LOSS * np.log(parent.counts)
-        merit = _TRUST[strategy] * evidence - np.log(parent.counts * size / parent.size) ** 2
+        if one_size:
+            merit = -(np.log(parent.counts * one_size / parent.size) ** 2)
+        else:
+            expected = typical / mean_size * (parent.size / typical) ** _GROWTH
+            evidence = parent.cohesion + _USUAL_LOSS * np.log(parent.counts)
+            merit = _TRUST * evidence - np.log(parent.counts / expected) ** 2
         return int(parent.counts[np.where(parent.counts >= parent.least, merit, -np.inf).argmax()])
 
-    return [*map(count, parents)], strategy
+    return [*map(count, parents)], "sizes alike" if one_size else "sizes differ"
