@@ -147,6 +147,16 @@ def test_a_few_answers_replace_every_number_and_survive_saving_and_refitting(mod
     assert (labels(model) == FINE).all() and not set(model.ask(X, 400)) & set(rows)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_right_answer_names_its_group_and_leaves_touching_groups_alone(seed):
+    rng, kinds = np.random.default_rng(seed), np.arange(400) % 4
+    features, classes = rng.normal(size=(400, 12)) + 2.5 * np.eye(12)[kinds], np.where(kinds < 3, "a", "b")
+    model = HiCEMClassifier(n_children={"a": 3}, max_epochs=1, random_state=0).fit(features, classes)
+    before, row = model.fine_labels_["class"], int(model.prototypes("a/1", 20).row.iloc[-1])
+    after = model.answer(features, {row: "named"}).fine_labels_["class"]
+    assert after.tolist() == before.astype(str).replace("a/1", "a/named").tolist()
+
+
 def test_an_answer_against_the_features_holds_and_spares_a_named_group(named):
     row = named.prototypes("Apple/Gala", None).row.iloc[-1]
     named.answer(X, {row: "apple / cox"}).refit(X, y)

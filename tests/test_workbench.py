@@ -334,6 +334,16 @@ def test_a_model_of_numbers_with_concepts_from_python(tmp_path):
     assert pd.read_csv(io.BytesIO(rows))["row"].tolist() == [2]
 
 
+@pytest.mark.parametrize(("path", "n"), [("warm", 1), ("warm", 5), ("warm/1", 2)])
+def test_a_cut_shows_what_the_split_then_makes_and_changes_nothing(client, path, n):
+    before = client.get("/api/state")
+    shown = {node["path"]: node["size"] for node in client.get("/api/cut", path=path, n=n)}
+    assert client.get("/api/state") == before and len(shown) == n
+    made = {node["path"]: node["size"] for node in client.edit("split", path=path, n=n)["nodes"]}
+    assert shown.items() <= made.items()
+    assert sum(shown.values()) == next(node["size"] for node in before["nodes"] if node["path"] == path)
+
+
 def test_a_group_that_a_person_made_can_be_split(client):
     colour = client.colours
     client.edit(

@@ -124,6 +124,11 @@ def test_every_edit_and_its_undo_reach_the_export_and_the_model(page, swatch_mod
 
     visit(page, "warm/both")
     click(page, "Split")
+    for count in (4, 2):
+        page.get_by_label("From coarser to finer").fill(str(count))
+        expect(page.get_by_label("The groups that this would make").get_by_role("listitem")).to_have_count(
+            count
+        )
     click(page, "Split")
     split = exported(page)
     assert pd.crosstab(split, colour).max().tolist() == [40] * 4 and split.nunique() == 4

@@ -54,6 +54,9 @@ def forget_answers(state: State, paths: list[str]) -> State:
     return replace(state, answered=levels)
 
 # %% ../../nbs/api/estimator/answers.ipynb #dbb5c674
+_ODDEST = 0.15  # of a group's members; a new name for one of these may be a kind that the group hid
+
+
 def _spread_labels(
     view: Array,
     found: Array,  # (members,) each one's child; the last number stands for none
@@ -65,16 +68,19 @@ def _spread_labels(
     sources = (known[:, None] == np.arange(len(provisional))).astype(float)
     has_answers, typical = sources.any(0), typicality(on_sphere(view), found)
     sources /= sources.sum(0).clip(min=1) ** 0.5
+    stays, is_open = found.copy(), np.isin(found, found[given >= 0])
     for child in np.unique(found):
-        own = found == child
-        is_overruled = (given[own] >= 0) & (typical[own] >= np.median(typical[own]))
-        if has_answers[child] or not (provisional[child] and is_overruled.any()):
+        said, own = np.unique(given[(found == child) & (given >= 0)]), found == child
+        least = np.quantile(typical[own], 0.5 if np.isin(said, found).all() else _ODDEST)
+        if has_answers[child] or not provisional[child] or (typical[own & (given >= 0)] < least).all():
             rest = own & (known < 0)
             sources[rest, child] += (1 if has_answers[child] else 2) / max(1, rest.sum())
+        elif len(said) == 1:
+            stays[own], is_open[own] = said[0], False
     standing = np.flatnonzero(sources.any(0))
     warmest = standing[spread(view, sources[:, standing])]
-    moves = np.isin(warmest, given) | ~np.isin(found, standing)
-    return np.where(known >= 0, known, np.where(moves, warmest, found))
+    moves = is_open & (np.isin(warmest, given) | ~np.isin(found, standing))
+    return np.where(known >= 0, known, np.where(moves, warmest, stays))
 
 # %% ../../nbs/api/estimator/answers.ipynb #bc2a38f7
 def _with_names(tree: LabelledTree, side: Side, names: list[str], answered: Array) -> LabelledTree:

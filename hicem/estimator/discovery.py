@@ -18,7 +18,7 @@ from ..hierarchy import Hierarchy, Side, grow
 from ..models.flat import CEM
 from ..splitting.candidates import Candidates, check_sides, split_side
 from ..splitting.copies import Copies, first_equal
-from ..splitting.cuts import Cutter
+from ..splitting.cuts import kept_cutter
 from ..splitting.keeping import keep_candidates
 from ..splitting.registry import as_splitter, find_splitter
 from ..splitting.sae import BatchTopKSAE
@@ -84,7 +84,7 @@ def cut_into(count: int, space: Space, members: Array, path: str, seed: int) -> 
     seen = members & np.isin(np.arange(len(members)), counted)
     if len(np.unique(space.copies.equal[seen])) >= count:
         view, elsewhere = space.contrast(seen)
-        if (groups := (cutter := Cutter(view, seed, elsewhere)).groups(count)).max() + 1 == count:
+        if (groups := (cutter := kept_cutter(view, seed, elsewhere)).groups(count)).max() + 1 == count:
             return as_selection(cutter, seen, groups, "count given").take(counted[standing])
     raise ValueError(f"{path!r} has too few different examples for {count} groups. Ask for fewer.")
 

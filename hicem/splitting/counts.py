@@ -53,7 +53,8 @@ def _mean_size(parents: Sequence[Curves]) -> float:
     size = np.exp(np.average(np.log(sizes), weights=(scores / scores.max()) ** _SHARPNESS))
     is_level = (sizes >= size / _FURTHER) & (silhouette >= _LEVEL * silhouette[np.abs(sizes - size).argmin()])
     has_many = np.average(members, weights=members) / size > _MANY
-    return float(sizes[is_level & has_many].min(initial=size * min(1, size / _FEW) ** _BLUR))
+    unblurred = max(MIN_SUPPORT, size * min(1, size / _FEW) ** _BLUR)
+    return float(sizes[is_level & has_many].min(initial=unblurred))
 
 # %% ../../nbs/api/splitting/counts.ipynb #2c7cf03b
 _SPREAD, _EXCEPTIONS, _NEAR, _ODDS = 0.1, 0.1, 0.25, 20

@@ -49,10 +49,10 @@ def _kept_neighbours(view: Array) -> Array:
 def _warmest(view: Array, near: Array, sources: Array) -> Array:
     points, sources = on_sphere(view), sources - sources.mean(1, keepdims=True)
     steps, heat = walk(near), sources
-    for _ in range(30):
-        heat = sources + 0.9 * (steps @ heat)
+    for _ in range(40):
+        heat = sources + 0.97 * (steps @ heat)
     direct = points @ (points.T @ (sources - sources.mean(0)))  # reaches islands that hold no source
-    return np.asarray((heat / (heat.std() or 1) + 0.3 * direct / (direct.std() or 1)).argmax(1))
+    return np.asarray((heat / (heat.std() or 1) + 0.2 * direct / (direct.std() or 1)).argmax(1))
 
 
 def spread(view: Array, sources: Array) -> Array:
@@ -61,4 +61,5 @@ def spread(view: Array, sources: Array) -> Array:
     within = scatter(view - group_means(view, groups)[groups])
     variances, axes = linalg.eigh(within + (within.diagonal().mean() or 1) * np.eye(len(within)))
     better = view @ (axes / variances**0.5)
-    return _warmest(better, _neighbours(better), sources)
+    won = groups[:, None] == np.arange(sources.shape[1])
+    return _warmest(better, _neighbours(better), sources + won * sources.sum(0) / won.sum(0).clip(min=1))

@@ -8,6 +8,7 @@ __all__ = ['Bench', 'create_app']
 # %% ../../nbs/api/workbench/app.ipynb #e60a34df
 import os
 import secrets
+from copy import copy
 from functools import lru_cache, partial
 from pathlib import Path
 from threading import Lock
@@ -198,6 +199,17 @@ def _examples(order: str) -> ResponseReturnValue:
 @_routes.get("/api/map")
 def _map() -> ResponseReturnValue:
     return _shelf().nodes.map(_now().state, request.args["path"])
+
+
+@_routes.get("/api/cut")
+def _cut() -> ResponseReturnValue:
+    "The groups that a split would make. Nothing is changed."
+    now, shelf, path = _now(), _shelf(), request.args["path"]
+    after = copy(now.model).split(shelf.holdings.space(now.state), path, int(request.args["n"])).state_
+    old, nodes = {*now.state.tree.hierarchy.paths}, tree_nodes(after)
+    made = [n for n in nodes if (n["parent"] == path and n["positive"]) or n["path"] not in old]
+    own = [n for n in nodes if n["path"] == path and (n["parent"] is not None or not made)]
+    return [node | {"sayings": shelf.exhibits.sayings(node["strip"])} for node in own + made]
 
 
 @_routes.get("/api/questions")

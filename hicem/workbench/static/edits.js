@@ -1,7 +1,7 @@
 // The dialogs that make edits. Each keeps the revision at which it was opened.
 import { button, count, dialog, fill, h } from "./dom.js";
 import { strip } from "./examples.js";
-import { childrenOf, edit, state } from "./store.js";
+import { api, childrenOf, edit, query, state } from "./store.js";
 
 const KEYS = [..."1234567890abcdefgijlopqrtuvwxy"]; // H, K, M, N, S and Z have other uses
 
@@ -38,10 +38,23 @@ export function split(node) {
   const input = h("input", { type: "number", min: isTop ? 1 : 2, max: node.size, value: Math.max(2, own + 1), required: true });
   const most = Math.min(node.size, Math.max(12, 3 * own));
   const slider = h("input", { type: "range", min: input.min, max: most, value: input.value, "aria-label": "From coarser to finer" });
-  slider.addEventListener("input", () => (input.value = slider.value));
-  input.addEventListener("input", () => (slider.value = input.value));
+  const groups = h("ul", { class: "groups cut", "aria-label": "The groups that this would make" });
+  const row = (group) => h("li", {}, h("span", { class: "faint" }, count(group.size, "example")), strip(group, 8));
+  let asked; // one request at a time, so that a drag does not queue every count that it passes
+  async function preview() {
+    if (asked || !input.validity.valid) return;
+    asked = input.value;
+    const problem = (error) => h("li", { class: "faint" }, error.message);
+    fill(groups, await api(`cut${query(node.path)}&n=${Number(asked)}`).then((cut) => cut.map(row), problem));
+    const isLatest = asked === input.value;
+    asked = null;
+    if (!isLatest) preview();
+  }
+  slider.addEventListener("input", () => ((input.value = slider.value), preview()));
+  input.addEventListener("input", () => ((slider.value = input.value), preview()));
+  preview();
   const effect = isTop ? "Its groups are found afresh. Your names and answers are kept where they fit, and 1 removes the groups." : "The new groups stand beside it.";
-  const fields = [h("label", {}, "How many groups?", input), h("div", { class: "row" }, "Coarser", slider, "Finer"), h("p", { class: "faint" }, effect)];
+  const fields = [h("label", {}, "How many groups?", input), h("div", { class: "row" }, "Coarser", slider, "Finer"), groups, h("p", { class: "faint" }, effect)];
   editDialog(`Split ${node.title}`, fields, "Split", (revision) => edit("split", { path: node.path, n: Number(input.value) }, revision));
 }
 
