@@ -3,7 +3,7 @@ Every target first installs the pinned packages that it needs into .venv.
 
   make reproduce   run the experiments, and write tables and figures to runs/PROFILE
   make chapters    execute the chapters in order, into runs/PROFILE
-  make publish     merge the run in runs/PROFILE into data/results and figures
+  make publish     merge the run in runs/PROFILE into data/results, figures and the README
   make kitchens    render PseudoKitchens again, and encode the shards that data/ lacks
   make playground  remake the data of the site's playground, from the full profile
   make quick       run some tests of every package, in under two minutes
@@ -116,6 +116,7 @@ chapters: $(INSTALLED)
 publish: $(INSTALLED)
 	@$(BIN)/python -m hicem.paper.show.publish "runs/$$PROFILE"
 	@echo "Refreshing the pages that show the published run." >&2
+	@$(BIN)/python -m hicem.paper.show.readme
 	@$(BIN)/jupyter-execute --Application.log_level=ERROR --inplace nbs/index.ipynb nbs/results/*.ipynb
 	@$(BIN)/nbdev_clean
 

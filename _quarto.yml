@@ -15,7 +15,7 @@ website:
   page-navigation: true
   search:
     type: overlay
-    collapse-after: 8 # several classes on the reference page have a fit
+    collapse-after: 8 # the whole reference is one page
   page-footer: >-
     An independent implementation, under the MIT licence.
     Numbers marked "reported" are the paper's, and the datasets belong to their authors.
@@ -42,6 +42,7 @@ website:
         - results/verdicts.ipynb
         - experiments.ipynb
         - results/contents.ipynb
+        - results/benchmarks.ipynb
         - section: The main results
           contents:
             - results/table_01.ipynb
@@ -92,32 +93,57 @@ website:
             - guides/deviations.ipynb
             - guides/performance.ipynb
     - title: Reference
-      collapse-level: 2
+      collapse-level: 1
       contents:
         - reference.ipynb
-        - section: The machinery
+        # A module that is not named here is plumbing: it is left out of the search, and modules.ipynb lists it.
+        - section: Models
           contents:
-            - { section: Estimator, contents: api/estimator/*.ipynb }
-            - { section: A model's folder, contents: api/project/*.ipynb }
-            - { section: Naming, contents: api/naming/*.ipynb }
-            - { section: Explanations, contents: api/explain/*.ipynb }
-            - { section: Command line, contents: api/cli/*.ipynb }
-            - { section: Your files, contents: api/inputs/*.ipynb }
-            - { section: Workbench, contents: api/workbench/*.ipynb }
-            - { section: User studies, contents: api/study/*.ipynb }
-            - { section: Trees and training, contents: api/*.ipynb }
-            - { section: Models, contents: api/models/*.ipynb }
-            - { section: Splitting, contents: api/splitting/*.ipynb }
-            - { section: Backbones, contents: api/backbones/*.ipynb }
-            - { section: Datasets, contents: api/datasets/*.ipynb }
-            - { section: Kitchens, contents: api/kitchens/*.ipynb }
-            - { section: Kitchen assets, contents: api/kitchens/assets/*.ipynb }
-            - { section: The paper's records, contents: api/paper/*.ipynb }
-            - { section: Running the paper, contents: api/paper/run/*.ipynb }
-            - { section: Showing the paper, contents: api/paper/show/*.ipynb }
-            - { section: Compiled kernels, contents: api/kernels/*.ipynb }
-            - { section: Support, contents: api/support/*.ipynb }
-            - { section: This site, contents: api/website/*.ipynb }
+            - api/hierarchy.ipynb
+            - api/models/flat.ipynb
+            - api/models/interventions.ipynb
+            - api/models/obedient.ipynb
+            - api/models/beliefs.ipynb
+            - api/models/calibration.ipynb
+            - api/models/label_free.ipynb
+            - api/models/post_hoc.ipynb
+            - api/training.ipynb
+            - api/evaluation.ipynb
+        - section: Finding groups
+          contents:
+            - api/splitting/varieties.ipynb
+            - api/splitting/views.ipynb
+            - api/splitting/cuts.ipynb
+            - api/splitting/counts.ipynb
+            - api/splitting/overlaps.ipynb
+            - api/splitting/spreading.ipynb
+            - api/splitting/matching.ipynb
+            - api/splitting/keeping.ipynb
+        - section: Names, reasons and checks
+          contents:
+            - api/naming/pictures.ipynb
+            - api/naming/phrases.ipynb
+            - api/naming/probes.ipynb
+            - api/explain/explanation.ipynb
+            - api/explain/regions.ipynb
+            - api/estimator/second_opinion.ipynb
+            - api/estimator/familiarity.ipynb
+        - section: Backbones and datasets
+          contents:
+            - api/backbones/registry.ipynb
+            - api/datasets/mnist_add.ipynb
+            - api/datasets/shapes.ipynb
+            - api/datasets/cub.ipynb
+            - api/datasets/awa2.ipynb
+            - api/datasets/pseudokitchens.ipynb
+            - api/datasets/imagenet.ipynb
+        - section: The paper's experiments
+          contents:
+            - api/paper/run/profiles.ipynb
+            - api/paper/run/ours.ipynb
+            - api/paper/show/claims.ipynb
+            - api/paper/show/verdicts.ipynb
+        - modules.ipynb
 
 format:
   html:

@@ -26,6 +26,7 @@ from hicem.support.progress import progress
 
 WIDTHS = 1280, 390
 LAYOUT = Path(__file__).with_name("layout_faults.js").read_text("utf-8")
+MENUS = "nav a[href], .modules a[href]"  # the list of modules is the menu of the plumbing
 CSS_ADDRESS = re.compile(r"""(?:url\(\s*|@import\s+(?=["']))(?:"([^"]*)"|'([^']*)'|([^)\s]*))""")
 UNRENDERED = {
     "a cell directive": r"(?m)^#\|",
@@ -115,7 +116,7 @@ def file_faults(root: Path) -> list[str]:
     faults = [(path, fault) for path in [*pages, *site.rglob("*.css")] for fault in link_faults(path, site)]
     faults += [(path, fault) for path in sorted(root.glob("*.md")) for fault in link_faults(path, root)]
     faults += [(page, fault) for page in pages for fault in text_faults(page)]
-    menus = {(page.parent, link["href"]) for page in pages for link in parsed(page).select("nav a[href]")}
+    menus = {(page.parent, link["href"]) for page in pages for link in parsed(page).select(MENUS)}
     listed = {(folder / address).resolve() for folder, address in menus}
     faults += [(page, "is in no menu. Add it to _quarto.yml") for page in pages if page not in listed]
     return [f"{path.relative_to(root).as_posix()} {fault}" for path, fault in faults]
@@ -255,17 +256,19 @@ SEARCHES = {"TURTLE": "cluster_"} | {
 
 
 def search_faults(root: Path, words: str, page: str, seconds: float = 120) -> list[str]:
-    "Whether typing `words` into the site's search leads to `page` within `seconds`."
+    "Whether typing `words` into the site's search has `page` as its first hit within `seconds`."
     faults = []
     with served(root) as address, watched_tab(faults) as tab:
         tab.goto(f"{address}_docs/index.html")
         tab.locator("#quarto-search button").click()
         tab.locator(".aa-Input").fill(words)
-        # Quarto also says "No results" while its index loads, so only the link is an answer.
+        # Quarto also says "No results" while its index loads, so only a link is an answer.
         try:
-            tab.locator(f".search-result-link[href*='{page}']").first.wait_for(timeout=1000 * seconds)
+            first = tab.locator(".search-result-link").first.get_attribute("href", timeout=1000 * seconds)
         except BrowserTimeoutError:
-            faults.append(f"does not find {page} for {words!r}")
+            first = "nothing"
+        if page not in first:
+            faults.append(f"finds {first} first for {words!r}, and not {page}")
     return [f"The search {fault}" for fault in faults]
 
 

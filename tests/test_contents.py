@@ -8,13 +8,14 @@ import pytest
 
 from hicem.paper.names import Method, project_root
 from hicem.paper.records import load_results
-from hicem.paper.reported import reported_numbers
 from hicem.paper.show.contents import CONTENTS
 from hicem.paper.show.illustrations import save_illustrations
+from hicem.paper.show.readme import readme_parts, with_parts
 from hicem.paper.show.verdicts import VERDICTS
 
 ROOT = project_root()
 NBS = ROOT / "nbs"
+README = (ROOT / "README.md").read_text("utf-8")
 
 
 def files_of(notebook):
@@ -57,17 +58,40 @@ def test_the_last_chapter_saves_the_other_figures(tmp_path):
     assert numbered(tmp_path) == files_of("05_tables.ipynb")
 
 
-def test_the_readme_repeats_the_published_figures():
-    results, reported = load_results(ROOT / "data" / "results"), reported_numbers()
-    theirs = reported[reported.method == Method.HICEM].set_index(["dataset", "metric"])["mean"]
-    rows = re.findall(r"^\| ([\w-]+)[^|]*((?:\| [\d.]+ )+)\|$", (ROOT / "README.md").read_text("utf-8"), re.M)
-    assert len(rows) == 4
+def test_the_readme_has_the_records_figures_and_no_others():
+    parts = readme_parts(load_results(ROOT / "data" / "results"))
+    assert with_parts(README, parts) == README, "Run python -m hicem.paper.show.readme"
+    typed = with_parts(README, dict.fromkeys(parts, ""))
+    assert re.findall(r"\d+%|\b0\.\d+|\d+ (?:of|seeds|seconds|minutes|hours)\b", typed) == []
+
+
+def test_the_readme_repeats_the_published_tables():
+    ours, theirs = (
+        pd.read_csv(ROOT / "data" / name).set_index(["table", "method", "dataset"])["mean"]
+        for name in ("results/results.csv", "reported.csv")
+    )
+    rows = re.findall(r"^\| ([\w-]+)[^|]*((?:\| [\d.–]+ )+)\|$", README, re.M)
+    assert {dataset for dataset, _ in rows} == {*ours[1, Method.HICEM].dropna().index}
     for dataset, cells in rows:
-        expected = []
-        for metric in ("discovered_concept_auc", "task_accuracy", "corrected_accuracy"):
-            expected.append(f"{results.summary(dataset, Method.HICEM, metric).mean:.3f}")
-            expected += [f"{theirs[dataset, metric]:.2f}"] if (dataset, metric) in theirs else []
-        assert cells.replace("|", "").split() == expected
+        auc, reported_auc, _, accuracy, reported_accuracy, *_ = cells.replace("|", "").split()
+        for table, shown in {1: (auc, reported_auc), 3: (accuracy, reported_accuracy)}.items():
+            expected = [side[table, Method.HICEM, dataset] for side in (ours, theirs)]
+            assert [*map(float, shown)] == pytest.approx(expected, abs=6e-4)
+
+
+def test_the_home_page_and_the_readme_give_each_main_claim_its_published_verdict():
+    lines = pd.read_csv(ROOT / "figures" / "verdicts.csv").query("recipe == 'as written'")
+    firsts = lines.groupby("topic").verdict.first()[["RQ1", "RQ2", "RQ3", "User study"]]
+    for text in (README, (NBS / "index.ipynb").read_text("utf-8")):
+        assert re.findall(r"\) \| \*\*([\w ]+)\*\*", text) == firsts.str.capitalize().tolist()
+
+
+def test_the_guides_are_short():
+    cells = [json.loads(path.read_text("utf-8"))["cells"] for path in NBS.glob("guides/*.ipynb")]
+    words = [
+        sum(len("".join(c["source"]).split()) for c in own if c["cell_type"] == "markdown") for own in cells
+    ]
+    assert max(words) <= 1500 and sum(words) < 13_000
 
 
 def shown_tally(notebook):
@@ -89,8 +113,7 @@ def test_the_home_page_and_the_readme_tally_the_verdicts():
         for kind in VERDICTS
     }
     assert shown_tally("index.ipynb") == shown_tally("results/verdicts.ipynb") == counted
-    readme = (ROOT / "README.md").read_text("utf-8")
-    stated = re.findall(r"(\d+) (?:are )?(?:supported|mixed|inconclusive|contradicted|not tested)", readme)
+    stated = re.findall(r"(\d+) (?:supported|mixed|inconclusive|contradicted|not tested)", README)
     assert [*map(int, stated)] == [written for written, _ in counted.values()]
 
 
@@ -99,7 +122,7 @@ def test_the_readme_counts_the_cells_that_agree():
     cells = theirs.dropna(subset="mean").merge(ours, on=["table", "method", "dataset"])
     gaps = cells.query("dataset in ['MNIST-ADD', 'SHAPES']").eval("abs(mean_x - mean_y)")
     sentence = f"{(gaps <= 0.03 + 1e-9).sum()} of the paper's {len(gaps)} numbers"
-    assert sentence in (ROOT / "README.md").read_text("utf-8")
+    assert sentence in README
 
 
 def test_every_captioned_figure_is_stored_with_its_notebook():

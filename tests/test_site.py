@@ -15,7 +15,7 @@ SLOW_SEARCH = """
 <div class="quarto-search-no-results">No results</div>
 <script>
   const answer = () => document.querySelector(".quarto-search-no-results").outerHTML =
-    '<a class="search-result-link" href="other.html">Other</a>';
+    ["other", "index"].map((name) => `<a class="search-result-link" href="${name}.html">A</a>`).join("");
   document.querySelector("input").oninput = () => setTimeout(answer, 500);
 </script>
 """
@@ -101,11 +101,11 @@ def test_faults_that_only_a_browser_sees(tmp_path):
 
 
 @needs_chromium
-def test_a_slow_search_passes_and_one_that_finds_another_page_does_not(tmp_path):
+def test_a_slow_search_passes_and_one_that_finds_another_page_first_does_not(tmp_path):
     site = synthetic_site(tmp_path, {"_docs/index.html": page(SLOW_SEARCH)})
     assert search_faults(site, "part", "other.html") == []
-    assert search_faults(site, "part", "gone.html", seconds=2) == [
-        "The search does not find gone.html for 'part'"
+    assert search_faults(site, "part", "index.html") == [
+        "The search finds other.html first for 'part', and not index.html"
     ]
 
 

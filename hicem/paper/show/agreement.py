@@ -50,13 +50,21 @@ def agreement_table(results: Results) -> Table:
 
 # %% ../../../nbs/api/paper/show/agreement.ipynb #b6785e6d
 def agreement_sentence(results: Results) -> str:
-    "The same in a line, under the recipe of the authors' code if it was run."
-    recipe, records = [*results.by_recipe().items()][-1]
-    gap = gaps(records).gap
+    "The same in words."
+    gap, *released = (gaps(records).gap for records in results.by_recipe().values())
+    sentence = (
+        f"**{(gap.abs() <= CLOSE).sum()} of the paper's {len(gap)} numbers** for {' and '.join(SAME_DATA)} "
+        f"are within {CLOSE} of ours when we follow its text"
+    )
+    sentence += "".join(
+        f", and {(own.abs() <= CLOSE).sum()} with the choices of the authors' code" for own in released
+    )
+    sentence += f". By the text, ours are higher in {(gap > CLOSE).sum()} of the others"
     return (
-        f"{recipe.capitalize()}, **{(gap.abs() <= CLOSE).sum()} of the paper's {len(gap)} numbers** for "
-        f"{' and '.join(SAME_DATA)} are within {CLOSE} of ours. "
-        f"Ours are higher in {(gap > CLOSE).sum()} of the others, and lower in {(gap < -CLOSE).sum()}."
+        sentence
+        + f" and lower in {(gap < -CLOSE).sum()}"
+        + f"; {gap.isna().sum()} were not run" * bool(gap.isna().any())
+        + "."
     )
 
 # %% ../../../nbs/api/paper/show/agreement.ipynb #b485860a

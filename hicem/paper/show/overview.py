@@ -78,7 +78,8 @@ def _reported(method: Method, metric: str) -> dict[str, float]:
 
 
 def _extremes(series: _Series, pattern: str) -> str:
-    means = sorted((float(np.mean(values)), dataset) for dataset, values in series.items())
+    # Rounded as for the verdicts, or rounding error could show one mean in two ways.
+    means = sorted((float(np.round(values, 9).mean()), dataset) for dataset, values in series.items())
     ends = [pattern.format(*end) for end in means[:1] + means[-1:]]
     return " to ".join(dict.fromkeys(ends)).replace(" -", " −") or "nothing (not run)"
 

@@ -109,10 +109,13 @@ def _floor_rows(results: Results, datasets: Sequence[str], metric: str) -> list[
     return [[name, "test set", *cells]] * (set(cells) != {"–"})
 
 # %% ../../../nbs/api/paper/show/tables.ipynb #1a360cf2
-def _absence(results: Results, dataset: str, rows: Iterable[str]) -> str:
-    reasons = Counter(results.reason(dataset, row) for row in rows)
+def _absence(results: Results, dataset: str, numbers: pd.DataFrame) -> str:
+    reasons = Counter(results.reason(dataset, row) for row in numbers.method.unique())
     given = [reason for reason, _ in reasons.most_common() if reason in results.not_run.values()]
-    return f"{dataset} was not run: {(given or [*reasons])[0]}."
+    theirs = numbers[numbers.dataset == dataset].dropna(subset="reported_mean")
+    values = [f"{c.method} {plus_minus(c.reported_mean, c.reported_std, 2)}" for c in theirs.itertuples()]
+    reported = f" Reported: {'; '.join(values)}." * bool(values)
+    return f"{dataset} was not run: {(given or [*reasons])[0]}.{reported}"
 
 
 def _heading(results: Results, dataset: str) -> str:
@@ -151,7 +154,7 @@ def results_table(results: Results, number: int) -> Table:
         rows + _floor_rows(results, datasets, metric), columns=["Method", "Source", *headings]
     )
     notes = (*footnotes.lines(), _TWO_RECIPES if both else _ONE_RECIPE)
-    notes += tuple(_absence(results, dataset, numbers.method.unique()) for dataset in absent)
+    notes += tuple(_absence(results, dataset, numbers) for dataset in absent)
     notes += setup_notes(results, datasets, numbers.method.unique())
     return Table(f"table_{number:02}", caption, grid, notes, numbers)
 
