@@ -108,14 +108,17 @@ def _ways_to_repeat(name: str, reads_records: bool) -> list[str]:
         return [quickly, redraw, "It needs no run of the experiments."]
     results = load_results(records_folder(None))
     profiles = sorted({record.setup["profile"] for record in results.records if record.setup})
+    where = " on a CPU" * all(
+        record.setup.get("device") == "cpu" for record in results.records if record.setup
+    )
     commands = " and ".join(f"`make reproduce PROFILE={profile} DOWNLOAD=yes`" for profile in profiles)
     return [
         quickly,
         redraw,
         "That reads the records in `data/results`, of a run that "
         "[differs from the paper's](../guides/deviations.ipynb). "
-        f"**The whole run took roughly {run_hours(results):.0f} hours.** To repeat it, run {commands} "
-        "with [this data](../guides/running.ipynb#repeating-the-published-run).",
+        f"**The whole run took roughly {run_hours(results):.0f} hours{where}.** To repeat it, "
+        f"run {commands} with [this data](../guides/running.ipynb#repeating-the-published-run).",
     ]
 
 
