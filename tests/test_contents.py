@@ -67,7 +67,7 @@ def test_the_readme_has_the_records_figures_and_no_others():
 
 def test_the_readme_repeats_the_published_tables():
     ours, theirs = (
-        pd.read_csv(ROOT / "data" / name).set_index(["table", "method", "dataset"])["mean"]
+        pd.read_csv(ROOT / "data" / name).set_index(["table", "method", "dataset"])["mean"].sort_index()
         for name in ("results/results.csv", "reported.csv")
     )
     rows = re.findall(r"^\| ([\w-]+)[^|]*((?:\| [\d.–]+ )+)\|$", README, re.M)
