@@ -9,6 +9,7 @@ __all__ = ['polish', 'Cutter', 'kept_cutter', 'typicality', 'stability']
 from collections.abc import Iterator
 from enum import IntEnum
 from functools import cached_property
+from threading import Lock
 
 import numpy as np
 from scipy import sparse
@@ -141,14 +142,16 @@ class Cutter:
 
 # %% ../../nbs/api/splitting/cuts.ipynb #513f84a9
 _kept: dict[str, Cutter] = {}  # the last used last
+_building = Lock()  # or a split would build again what its preview is building
 
 
 def kept_cutter(view: Array, seed: int, elsewhere: Array) -> Cutter:
     "A `Cutter`, which is shared with earlier callers who gave the same."
     key = fingerprint(view, int(seed), elsewhere)
-    _kept[key] = cutter = _kept.pop(key, None) or Cutter(view, seed, elsewhere)
-    for old in [*_kept][:-4]:
-        _kept.pop(old, None)
+    with _building:
+        _kept[key] = cutter = _kept.pop(key, None) or Cutter(view, seed, elsewhere)
+        for old in [*_kept][:-4]:
+            del _kept[old]
     return cutter
 
 # %% ../../nbs/api/splitting/cuts.ipynb #87e08d47
