@@ -20,7 +20,7 @@ from torch import nn
 
 from .base import Backbone, Preprocessing, encode_pixels
 from .clip import clip
-from .dinov2 import dinov2
+from .dinov2 import dinov2, dinov2_patches
 from .resnet import resnet18, tiny
 from .siglip import siglip
 from ..support.provenance import own_code
@@ -31,6 +31,7 @@ from ..support.storage import Array
 BACKBONES: dict[str, Callable[..., Backbone]] = {
     "dinov2-small": partial(dinov2, "small", 224),
     "dinov2-small-112": partial(dinov2, "small", 112),
+    "dinov2-small-patches": partial(dinov2_patches, 448),
     "resnet18-grid": partial(resnet18, 3, 2, 112),
     "resnet18-fine-grid": partial(resnet18, 2, 3, 112),
     "resnet18": partial(resnet18, 4, 1, 112),

@@ -16,8 +16,15 @@ import click
 from .options import FILE, FOLDER, candidates_option, reading_options
 
 # %% ../../nbs/api/cli/commands.ipynb #973fc208
-_BACKBONES = ["dinov2-small", "dinov2-small-112", "resnet18-grid", "resnet18-fine-grid", "resnet18"]
-_BACKBONES += ["siglip", "clip", "clip-base", "dinov2-giant", "pixels"]
+_BACKBONES = [
+    "dinov2-small",
+    "dinov2-small-112",
+    "dinov2-small-patches",
+    "resnet18-grid",
+    "resnet18-fine-grid",
+]
+_BACKBONES += ["resnet18", "siglip", "clip", "clip-base", "dinov2-giant", "pixels"]
+_OF_SCENES = "dinov2-small-patches"
 _METHODS = ["clustering", "paper-sae", "paper-clustering"]
 _SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -94,6 +101,7 @@ def _check_together(given: dict[str, Any]) -> None:
     type=_Registered(_BACKBONES, "hicem.backbones.registry", "BACKBONES"),
     help="The image encoder.  [default: dinov2-small with concepts, siglip without]",
 )
+@click.option("--scenes", is_flag=True, help="Each picture shows several things. Find the kinds of each.")
 @click.option("--crop", is_flag=True, help="Let the backbone crop oblong pictures to a square.")
 @click.option("--levels", type=(float, float), metavar="BLACK WHITE", help="The scale of deep images.")
 @click.option(
@@ -129,6 +137,10 @@ def fit(**given: Any) -> None:
     is the column of image paths or, without one, the numeric columns. With no concepts, the classes are
     split, and each example's fine label is written to labels.csv. An example without a class is given one.
     """
+    if given["scenes"] and given["backbone"] not in (None, _OF_SCENES):
+        raise click.UsageError(f"--scenes uses the backbone {_OF_SCENES}. Leave out --backbone.")
+    if given["scenes"] or given["backbone"] == _OF_SCENES:
+        given |= {"scenes": True, "backbone": _OF_SCENES}
     _check_together(given)
     from hicem.cli.fit import run_fit
 

@@ -171,7 +171,7 @@ def run_name(folder: Path, **given: Any) -> None:
         state, hierarchy, examples = model.state_, model.hierarchy_, naming_arguments(holdings)
         tops = hierarchy.names[: hierarchy.n_top]
         candidates = given["candidates"] and read_candidates(given["candidates"], tops, given["encoding"])
-        if not candidates or given["keep_groups"]:
+        if not candidates or given["keep_groups"] or state.of_scenes:
             model.name_children(**examples, candidates=candidates)
             return
         own = {

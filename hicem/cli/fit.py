@@ -23,6 +23,7 @@ from .summary import accuracy_lines, tree_lines
 from ..estimator.arguments import EVERYTHING
 from ..estimator.classifier import Estimator
 from ..estimator.pictures import with_pictures
+from ..estimator.scenes import check_for_scenes
 from ..estimator.settings import counts_by_column
 from ..hierarchy import Hierarchy
 from ..inputs.answers import read_candidates
@@ -55,15 +56,35 @@ def _check_destination(folder: Path, *, overwrite: bool, discard_edits: bool = F
 def _name(model: Estimator, holdings: Holdings, candidates: Any) -> None:
     try:
         examples = naming_arguments(holdings)
-        if candidates:
+        if candidates and not model.state_.of_scenes:
             show_notes(["Splitting by the candidates."])
             model.split_by_names(holdings.features, candidates, **examples)
             model.refit(holdings.features)
         if model.hierarchy_.sub_concepts:
             show_notes(["Naming the groups."])
-            model.name_children(**examples)
+            model.name_children(**examples, candidates=candidates if model.state_.of_scenes else None)
     except MissingData as error:
         show_notes([f"The groups keep their numbers until `hicem name` can run. {error}"])
+
+# %% ../../nbs/api/cli/fit.ipynb #1f1dec5b
+def _check_scenes(examples: Labelled, given: dict[str, Any]) -> None:
+    if not examples.images or examples.concepts.empty:
+        raise ValueError(
+            "--scenes needs a table with a column of pictures, and a column of yes and no for each thing "
+            "that they may contain."
+        )
+    check_for_scenes({name: value for name, value in given.items() if value is not None})
+
+
+def _scenes_hint(examples: Labelled, given: dict[str, Any]) -> list[str]:
+    grouped = [column for group in examples.categories for column in group]
+    counts = np.delete(examples.concepts.to_numpy() == 1, grouped, 1).sum(1)
+    if given["scenes"] or not examples.images or (counts > 1).mean() <= 0.5:
+        return []
+    return [
+        "Most pictures have several concepts. If those are separate things, --scenes finds their kinds.",
+        "",
+    ]
 
 # %% ../../nbs/api/cli/fit.ipynb #009f04c1
 def _learn(examples: Labelled, given: dict[str, Any]) -> tuple[Saved, Array]:
@@ -78,6 +99,8 @@ def _learn(examples: Labelled, given: dict[str, Any]) -> tuple[Saved, Array]:
         raise ValueError(
             "Only pictures and texts can be named automatically. Leave out --names and --candidates."
         )
+    if given["scenes"]:
+        _check_scenes(examples, given)
     features, encoder = encode_examples(examples, given)
     held = held_back_rows(examples, features, given)
     source, in_order = (
@@ -117,7 +140,7 @@ def run_fit(given: dict[str, Any]) -> None:
     lines = ["", *tree_lines(saved.model), ""]
     if not saved.model.hierarchy_.sub_concepts and saved.model.depth:
         lines += ["No concept split into stable sub-concepts.", ""]
-    lines += accuracy_lines(saved.source.scores)
-    lines += [f"The fine labels are in {out / LABELS}."] * examples.concepts.empty
+    lines += [*_scenes_hint(examples, given), *accuracy_lines(saved.source.scores)]
+    lines += [f"The fine labels are in {out / LABELS}."] * (examples.concepts.empty or given["scenes"])
     lines.append(f"Saved in {out}. `hicem review` writes a page of it. To look, name and mend it, run:")
     click.echo("\n".join([*lines, f"hicem workbench {shlex.quote(str(out))}"]))

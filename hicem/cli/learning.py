@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backbones.patches import whole_pictures
 from .holding_back import rows_to_hold_back, shared_rows
 from .options import show_notes
 from .summary import held_back_scores
@@ -27,7 +28,7 @@ _SETTINGS = ("depth", "sides", "method", "network", "max_children", "n_children"
 def held_back_rows(examples: Labelled, features: Array, given: dict[str, Any]) -> Array:
     "Which examples are kept from training."
     share = (0.0 if examples.concepts.empty else 0.2) if given["hold_back"] is None else given["hold_back"]
-    held = rows_to_hold_back(examples, features, share, given["seed"])
+    held = rows_to_hold_back(examples, whole_pictures(features), share, given["seed"])
     if share and not held.any():
         remedy = "different examples." if examples.groups is None else "groups. Check --group."
         show_notes([f"Nothing is held back, since each class needs more {remedy}"])
@@ -66,7 +67,9 @@ def _trials(groups: Array | None, rows: Array) -> dict[str, Any]:
 def scored(model: HiCEMClassifier, examples: Labelled, features: Array, held: Array) -> dict[str, Any]:
     "As JSON, how well `model` does on the `held` rows."
     held_back = features[held], examples.classes[held], examples.concepts[held]
-    groups = joined_groups(repeats := find_repeats(features, examples.classes), examples.groups)
+    groups = joined_groups(
+        repeats := find_repeats(whole_pictures(features), examples.classes), examples.groups
+    )
     scores = held_back_scores(
         model, *held_back, examples.classes[~held & (examples.classes != "")]
     ) | _trials(groups, held)

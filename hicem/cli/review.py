@@ -15,14 +15,16 @@ from typing import Any
 import click
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
 from ..backbones.base import Backbone
 from ..backbones.registry import restore_backbone
 from .options import check_output_file, show_notes
 from .summary import accuracy_lines
 from ..estimator.pictures import regions, shown_rows
+from ..estimator.scenes import heat_map
 from ..estimator.state import State
-from ..explain.regions import data_address, small_jpeg, spotlight
+from ..explain.regions import cropped, data_address, small_jpeg, spotlight
 from ..hierarchy import trail
 from ..inputs.source import Source
 from ..project.files import REVIEW_PAGE
@@ -41,6 +43,10 @@ def _chosen(members: Sequence[int]) -> dict[str, list[int]]:
     return {heading: rows for heading, rows in groups.items() if rows}
 
 # %% ../../nbs/api/cli/review.ipynb #6ea504b9
+def _crop(state: State, image: Image.Image, features: Array, column: int) -> str:
+    return data_address(small_jpeg(cropped(image, heat_map(state, features, column))))
+
+
 def _lit(state: State, backbone: Backbone, path: Path, features: Array, column: int) -> str:
     image = open_image(path, backbone.levels)
     (heat,) = regions(state, backbone, image, features[None], [column])
@@ -117,7 +123,12 @@ def review_page(
     views = list(_sections(state, source, features, carried or with_texts))
     leaves, levels = [view for view in views if not view["children"]], source.levels
     thumbnails, lit = {row: data_address(jpeg) for row, jpeg in carried.items()}, {}
-    if images:
+    crops = {}
+    if images and features is not None and state.of_scenes:
+        pairs = [(view["column"], row) for view in leaves for rows in view["groups"].values() for row in rows]
+        for column, row in progress(pairs, "Making crops", unit="image"):
+            crops[column, row] = _crop(state, open_image(images[row], levels), features[row], column)
+    elif images:
         shown = {row for view in leaves for rows in view["groups"].values() for row in rows}
         for row in progress(shown, "Making thumbnails", unit="image"):
             thumbnails[row] = data_address(small_jpeg(open_image(images[row], levels), 448))
@@ -142,6 +153,7 @@ def review_page(
         if examples and examples.key_column == "image"
         else [],
         lit=lit,
+        crops=crops,
         thumbnails=thumbnails,
     )
 
@@ -166,7 +178,8 @@ def run_review(folder: Path, out: Path | None, overwrite: bool, given: dict[str,
         backbone or given["image_folder"] or not state.pictures or all(holdings.located.files)
     )
     images = holdings.images() if wanted else None
-    features = holdings.features if backbone or (source.layout.features and holdings.has_features) else None
+    is_read = (source.layout.features or (images and state.of_scenes)) and holdings.has_features
+    features = holdings.features if backbone or is_read else None
     if not (images or state.pictures or texts) and features is None:
         show_notes([f"{folder} does not hold the training rows, so the page gives only their numbers."])
     write_text(page, review_page(state, source, folder.resolve().name, images, features, backbone, folder))

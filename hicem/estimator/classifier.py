@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 
+from ..backbones.patches import are_scenes
 from hicem.estimator.arguments import (
     classes_as_concepts,
     index_of,
@@ -46,6 +47,7 @@ class Estimator(Predicting, Judging, Reshaping, Answering, Naming, ClassifierMix
     "paper-clustering". `method` also takes a scikit-learn clusterer, a splitter or a registered name.
     Whatever the method, the HiCEM is ours: its probabilities agree and are calibrated, and it obeys
     corrections of any concept that a person gave or named. For the paper's own, give `network="paper"`.
+    Given the rows of a `PatchEncoder`, it groups the things in the pictures, and not whole pictures.
 
     >>> HiCEMClassifier(random_state=0).fit(X, y).predict_fine(X)
     >>> model = HiCEMClassifier(random_state=0).fit(X, y, concepts=C)
@@ -93,6 +95,11 @@ class Estimator(Predicting, Judging, Reshaping, Answering, Naming, ClassifierMix
         features, self.classes_, targets = read_training(self, X, y)
         rows = X if isinstance(X, pd.DataFrame) else y
         self.index_ = index_of(rows, pd.Series(targets))
+        if concepts is None and are_scenes(features):
+            raise ValueError(
+                "The things in scenes are found from labels of what each picture contains. "
+                "Give concepts=, or encode the pictures with an ImageEncoder."
+            )
         if by_class := concepts is None and self.hierarchy is None and not self.exclusive:
             hierarchy, labels = classes_as_concepts(self.classes_, targets)
             exclusive = {"class": [*hierarchy.levels[0]]}

@@ -195,13 +195,19 @@ def _offers(state: State, examples: Examples, sides: Sequence[Side], candidates:
     )
 
 
-def with_names(state: State, examples: Examples, candidates: Any, among: Collection[int]) -> State:
+def with_names(
+    state: State,
+    examples: Examples,
+    candidates: Any,
+    among: Collection[int],
+    shown: State | None = None,  # the same concepts with the labels of `examples`, if those are not its rows
+) -> State:
     "`state` with new guesses for those sub-concepts `among` these that no person has named."
     hierarchy, wanted = state.tree.hierarchy, [column for column in unnamed(state) if column in among]
     if not (sides := [*dict.fromkeys(map(hierarchy.side_of, wanted))]):
         return state
     names, suggestions = dict[str, str](), dict(state.suggestions)
-    for side, offers in zip(sides, _offers(state, examples, sides, candidates), strict=True):
+    for side, offers in zip(sides, _offers(shown or state, examples, sides, candidates), strict=True):
         if not offers.names:
             continue
         columns, parent = hierarchy.children(side), hierarchy.names[side.concept]

@@ -22,7 +22,9 @@ from .arguments import read_features, read_rows
 from .discovery import space_for
 from .fitted import Fitted
 from .names import suggested_names
+from .predicting import Explaining
 from .rules import clean_name, refuse_classes, refuse_taken
+from .scenes import as_crops, refuse_scenes
 from .state import State
 from ..hierarchy import Hierarchy
 from ..splitting.views import Space
@@ -31,6 +33,7 @@ from ..support.threads import sharing_the_machine
 
 # %% ../../nbs/api/estimator/editing.ipynb #cb196245
 def _space(model: Fitted, X: Any) -> Space:
+    refuse_scenes(model.state_)
     if isinstance(X, Space):  # a caller that edits many times keeps it
         return X
     state, features = model.state_, read_features(model, X)
@@ -46,7 +49,10 @@ def _merged(state: State, paths: Sequence[str], name: str | None) -> State:
     moved = {old.paths[was]: new.paths[c] for c, was in enumerate(origins) if old.names[was] == new.names[c]}
     suggestions = {moved[path]: names for path, names in state.suggestions.items() if path in moved}
     chosen = [moved[path] for path in state.chosen if path in moved]
-    return replace(state, suggestions=suggestions, chosen=chosen).reshaped(merged)
+    seen_by = {path: own for path, own in state.seen_by.items() if path not in paths}
+    if joined := [n for path in dict.fromkeys(paths) for n in state.seen_by.get(path, ())]:
+        seen_by[new.paths[[*origins].index(min(map(old.index, paths)))]] = joined
+    return replace(state, suggestions=suggestions, chosen=chosen, seen_by=seen_by).reshaped(merged)
 
 # %% ../../nbs/api/estimator/editing.ipynb #b9ab1ad5
 class Reshaping(Fitted):
@@ -94,7 +100,7 @@ class Answering(Fitted):
 
     def move(self, rows: Any, to: str) -> Self:
         "Put these training rows, and any copies of them, at a path. A new name makes a child. Then `refit`."
-        state = self.state_
+        refuse_scenes(state := self.state_)
         self._state = answering.with_answers(
             state, dict.fromkeys(read_rows(rows, self.index_), to), None, new=True
         )
@@ -126,7 +132,7 @@ class Answering(Fitted):
         return self
 
 # %% ../../nbs/api/estimator/editing.ipynb #b43ce7bc
-class Naming(Fitted):
+class Naming(Explaining):
     "The part of `HiCEMClassifier` that proposes names."
 
     device: str
@@ -139,13 +145,18 @@ class Naming(Fitted):
         candidates: Any = None,  # a list of names to choose from, or `{class: list}`
         encoder: Any = None,  # an `ImageEncoder` that reads words, by default SigLIP; or a `TextEncoder`
         under: str | Sequence[str] | None = None,  # one path or more; only their children are named
+        among: Any = None,  # for scenes, which are named from crops: the training features, if it lacks them
     ) -> Self:
         "Guess a name, where one fits, for the sub-concepts that no person has named. See `suggested_names_`."
         examples = describing.read_examples(images, texts, encoder, len(self.state_.targets))
         hierarchy, paths = self.hierarchy_, [under] if isinstance(under, str) else under
         parents = range(len(hierarchy)) if paths is None else map(hierarchy.index, paths)
-        among = {child for parent in parents for child in hierarchy.below(parent)}
-        self._state = describing.with_names(self._state, examples, candidates, among)
+        wanted, shown = {child for parent in parents for child in hierarchy.below(parent)}, self._state
+        if shown.of_scenes:
+            if (features := self._training_features() if among is None else among) is None:
+                raise ValueError("This model no longer has its training features. Give them as among=.")
+            shown, examples = as_crops(shown, read_features(self, features), examples)
+        self._state = describing.with_names(self._state, examples, candidates, wanted, shown)
         return self
 
     def split_by_names(

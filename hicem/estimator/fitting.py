@@ -17,11 +17,13 @@ import torch
 from sklearn.utils import check_random_state
 from torch import Tensor
 
+from ..backbones.patches import are_scenes, whole_pictures
 from .discovery import needs_cem, split_concepts
 from .holding_out import KEPT, hold_out, less_answers
 from .placing import with_guesses
 from .repeats import find_repeats, joined_groups
 from .scaling import fit_scaling
+from .scenes import things_in_scenes
 from .settings import check_settings, counts_by_column
 from .state import State, frozen_network, row_keys
 from .tree import LabelledTree
@@ -266,6 +268,31 @@ def _cem_if_needed(
     is_yardstick = _class_columns(labels, hierarchy.n_top, trainer.labels) is None
     return trainer.fit(CEM, hierarchy, labels) if is_read or is_yardstick else None
 
+# %% ../../nbs/api/estimator/fitting.ipynb #e783cfb8
+def _fit_scenes(
+    settings: Mapping[str, Any],
+    features: Array,
+    given: Array,
+    hierarchy: Hierarchy,
+    labels: Array,
+    groups: Array | None,
+    exclusive: Mapping[str, Sequence[int]],
+    seed: int,
+) -> State:
+    groups = joined_groups(repeats := find_repeats(whole_pictures(features), given), groups)
+    held_out = hold_out(given, settings["validation_fraction"], seed, groups)
+    searched = ~held_out & (repeats.groups == np.arange(len(given)))  # a repeat would vouch for its twin
+    scaling, tree, seen_by = things_in_scenes(settings, features, given, hierarchy, labels, searched, seed)
+    points, targets = scaling.for_training(features), given
+    if (given < 0).any():
+        targets = with_guesses(points.numpy(), given, held_out, labels)[0]
+    trainer = _trainer(settings, points, targets, seed, groups, given)
+    cem = _cem_if_needed(trainer, hierarchy, labels, settings, depth=0)
+    accuracies = np.array([np.nan, trainer.accuracy(cem) if cem else np.nan, np.nan])
+    state = State(scaling, tree, None, targets, row_keys(points), seed, accuracies, groups, exclusive)
+    state = replace(state, seen_by=seen_by, given=None if given is targets else given)
+    return _with_network(state, trainer, settings["network"])
+
 # %% ../../nbs/api/estimator/fitting.ipynb #8e9893e3
 @sharing_the_machine()
 def fit_state(
@@ -278,8 +305,10 @@ def fit_state(
     exclusive: Mapping[str, Sequence[int]] | None = None,  # groups of top-level columns
 ) -> State:
     "Everything that `fit` learns."
-    scaling, counts = fit_scaling(features, targets), counts_by_column(settings.get("n_children"), hierarchy)
     seed = int(check_random_state(settings["random_state"]).randint(2**31 - 1))
+    if are_scenes(features):
+        return _fit_scenes(settings, features, targets, hierarchy, labels, groups, exclusive or {}, seed)
+    scaling, counts = fit_scaling(features, targets), counts_by_column(settings.get("n_children"), hierarchy)
     repeats, measured = find_repeats(features, targets), without_markers(features)
     groups, are_guessed = joined_groups(repeats, groups), groups is None
     given, points = targets, scaling.for_training(features)

@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ..backbones.base import Backbone
 from ..datasets.pictures import as_images, listed_pictures
+from .scenes import heat_map
 from .state import State
 from .tree import strongest_rows
 from ..explain.explanation import Explanation
-from ..explain.regions import heat_maps, small_jpeg, spotlight
+from ..explain.regions import cropped, heat_maps, small_jpeg, spotlight
 from ..support.image_levels import Levels
 from ..support.progress import progress
 from ..support.storage import Array
@@ -55,6 +56,8 @@ def regions(
     state: State, backbone: Backbone, image: Image.Image, features: Array, columns: list[int]
 ) -> list[Array]:
     "The heat map of each of `columns`, for an image and its (1, features)."
+    if state.of_scenes:
+        return [heat_map(state, features[0], column) for column in columns]
     with torch.enable_grad():
         scaled = state.scaling(features).double().requires_grad_()
         probs = state.trained_network()(scaled).concept_probs[0]
@@ -73,5 +76,10 @@ def with_regions(
     image = as_images([picture], backbone.levels)[0]
     paths = explanation.concepts.index[explanation.concepts["probability"] > 0.5].tolist()
     maps = regions(state, backbone, image, features, [*map(state.tree.hierarchy.index, paths)])
-    lit = tuple(small_jpeg(spotlight(image, heat, backbone.preprocessing)) for heat in maps)
-    return replace(explanation, regions=dict(zip(paths, maps, strict=True)), _pictures=lit)
+    lit = [spotlight(image, heat, backbone.preprocessing) for heat in maps]
+    if state.of_scenes:  # a small thing needs a closer look
+        lit = [ImageOps.expand(own, (0, 0, own.height, 0)) for own in lit]
+        for own, heat in zip(lit, maps, strict=True):
+            own.paste(cropped(image, heat, own.height), (own.width - own.height, 0))
+    pictures = tuple(small_jpeg(own, 448) for own in lit)
+    return replace(explanation, regions=dict(zip(paths, maps, strict=True)), _pictures=pictures)

@@ -21,9 +21,9 @@ _RADIUS = 0.2  # in spreads of one number: unrelated rows are 4 apart, and bfloa
 
 def row_sketches(scaling: Scaling, features: Array) -> Array | None:
     "A few weighted means of each row's scaled features."
-    if features.shape[1] < _LEAST_FEATURES:
+    if (width := len(scaling.mean)) < _LEAST_FEATURES:
         return None
-    weights = np.cos(np.outer(np.arange(1, features.shape[1] + 1) ** 2, np.sqrt(np.arange(2, _WIDTH + 2))))
+    weights = np.cos(np.outer(np.arange(1, width + 1) ** 2, np.sqrt(np.arange(2, _WIDTH + 2))))
     weights /= np.linalg.norm(weights, axis=0) * scaling.gain
     parts = np.array_split(features, len(features) // 4096 + 1)
     return np.vstack([scaling(part).numpy() @ weights for part in parts]).astype(np.float32)

@@ -16,6 +16,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import gen_batches
 from torch import Tensor
 
+from ..backbones.patches import are_scenes, unpacked
+from ..splitting.detectors import strongest
 from ..splitting.markers import find_markers, is_code
 from ..support.storage import Array
 
@@ -27,16 +29,27 @@ class Scaling(NamedTuple):
     std: Array  # (features,)
     gain: Array  # a scalar
     reach: Array | None = None  # (features,) in standard deviations; some stored models have none
+    detectors: Array | None = None  # of things, if the rows are scenes
+
+    def measured(self, features: Array) -> Array:
+        "What is scaled: the features themselves, or how strongly each scene shows each kind of thing."
+        if self.detectors is None:
+            return features
+        if not are_scenes(features):
+            raise ValueError(
+                "This model was fitted on scenes. Give it the rows of a PatchEncoder, as they are."
+            )
+        return strongest(unpacked(features).vectors, self.detectors)
 
     def __call__(self, features: Array) -> Tensor:
-        scores = (features - self.mean) / self.std
+        scores = ((features := self.measured(features)) - self.mean) / self.std
         beyond = np.abs(scores) > (np.inf if self.reach is None else self.reach)
         scores[beyond] *= ~is_code(np.asarray(features)[beyond])
         return torch.from_numpy(scores.clip(-10, 10) * self.gain)
 
     def for_training(self, features: Array) -> Tensor:
         "The same in single precision, and without ever holding all the rows in double."
-        scaled = torch.empty(features.shape, dtype=torch.float32, device="cpu")
+        scaled = torch.empty(len(features), len(self.mean), dtype=torch.float32, device="cpu")
         for rows in gen_batches(len(features), 2048):
             scaled[rows] = self(features[rows])
         return scaled

@@ -73,6 +73,12 @@ class State:
     given: Array | None = None  # as `given_classes`
     told: Array | None = None  # as `told_classes`
     sketches: Array | None = None  # from `row_sketches`
+    seen_by: Mapping[str, Sequence[int]] = field(default_factory=dict)  # by path: its detectors, in scenes
+
+    @property
+    def of_scenes(self) -> bool:
+        "Whether the rows are pictures of several things, from a `PatchEncoder`."
+        return self.scaling.detectors is not None
 
     def given_classes(self) -> Array:
         "Each training row's class in the data, or -1. An answer may have made its target another."
@@ -146,7 +152,9 @@ class State:
         suggestions = {paths[path]: names for path, names in self.suggestions.items()}
         chosen = [paths[path] for path in self.chosen]
         named = replace(
-            self, strategies={paths[path]: own for path, own in self.strategies.items() if path in paths}
+            self,
+            strategies={paths[path]: own for path, own in self.strategies.items() if path in paths},
+            seen_by={paths[path]: own for path, own in self.seen_by.items()},
         )
         return replace(named, tree=tree, network=network, suggestions=suggestions, chosen=chosen)
 
@@ -165,6 +173,7 @@ class State:
             answered=self.answer_levels()[:, kept],
             suggestions={path: names for path, names in self.suggestions.items() if path in new.paths},
             chosen=[path for path in self.chosen if path in new.paths],
+            seen_by={path: own for path, own in self.seen_by.items() if path in new.paths},
         )
 
     def training_points(self, features: Array) -> Tensor:
@@ -183,6 +192,7 @@ class State:
 
 # %% ../../nbs/api/estimator/state.ipynb #84ddf2d4
 _DESCRIBED = "seed", "exclusive", "by_class", "suggestions"
+_OPTIONAL = "chosen", "strategies", "seen_by"
 _ARRAYS = "targets", "keys", "accuracies", "groups", "answered", "given", "told", "sketches"
 
 
@@ -197,7 +207,7 @@ def state_to_stored(state: State) -> tuple[dict[str, Any], dict[str, Array]]:
     arrays |= {name: array for name in _ARRAYS if (array := getattr(state, name)) is not None}
     arrays |= {f"picture.{row}": np.frombuffer(data, np.uint8) for row, data in state.pictures.items()}
     description = {name: getattr(state, name) for name in _DESCRIBED}
-    description |= {name: own for name in ("chosen", "strategies") if (own := getattr(state, name))}
+    description |= {name: own for name in _OPTIONAL if (own := getattr(state, name))}
     return {"hierarchy": hierarchy_to_json(state.tree.hierarchy), **description}, arrays
 
 
@@ -205,12 +215,10 @@ def state_from_stored(description: Mapping[str, Any], arrays: Mapping[str, Array
     "The inverse of `state_to_stored`."
     hierarchy, prefix = hierarchy_from_json(description["hierarchy"]), "network."
     weights = {n.removeprefix(prefix): torch.tensor(a) for n, a in arrays.items() if n.startswith(prefix)}
-    scaling = Scaling(*(arrays[key] for name in Scaling._fields if (key := f"scaling.{name}") in arrays))
+    scaling = Scaling(**{n: arrays[key] for n in Scaling._fields if (key := f"scaling.{n}") in arrays})
     tree = LabelledTree(hierarchy, arrays["labels"], arrays["activations"], arrays["stability"])
     rest: dict[str, Any] = {name: arrays[name] for name in _ARRAYS if name in arrays}
-    described = {
-        name: description[name] for name in (*_DESCRIBED, "chosen", "strategies") if name in description
-    }
+    described = {name: description[name] for name in (*_DESCRIBED, *_OPTIONAL) if name in description}
     pictures = {int(n.partition(".")[2]): a.tobytes() for n, a in arrays.items() if n.startswith("picture.")}
     network = frozen_network(hierarchy, weights) if weights else None
     return State(scaling, tree, network, pictures=pictures, **rest, **described)

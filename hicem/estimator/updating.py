@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ..backbones.patches import whole_pictures
 from .arguments import classes_as_concepts
 from .discovery import space_for
 from .fine import network_scores
@@ -159,7 +160,7 @@ def _held_together(state: State, was: Array, rows: Rows, targets: Array) -> Arra
     groups, size = rows.groups, len(state.targets)
     if groups is None and state.groups is not None:
         groups = np.where(was < 0, size + np.arange(len(was)), held_together(state.groups, size)[was])
-    joined = joined_groups(find_repeats(rows.features, targets), groups)
+    joined = joined_groups(find_repeats(whole_pictures(rows.features), targets), groups)
     if joined is None or state.groups is None or rows.groups is not None:
         return joined
     return np.where(_taken(state.groups, was, 0) == KEPT, KEPT, joined)
@@ -204,10 +205,10 @@ def _regrouped(
 ) -> tuple[State, list[str]]:
     "`state`, whose tree still has the rows of `before`, with the new ones; and the groups that are offered."
     (tree, levels, lacking), offered = _carried(state, like, provided), list[str]()
-    space = space_for(features, tree.labels[:, : tree.hierarchy.n_top], state.seed)
+    space = space_for(state.scaling.measured(features), tree.labels[:, : tree.hierarchy.n_top], state.seed)
     is_found = settings["hierarchy"] is None
     tree = join_groups(tree, lacking, space if is_found else None, _scores(before, tree, features, lacking))
-    if is_found and settings["depth"]:
+    if is_found and settings["depth"] and not state.of_scenes:
         fresh = np.flatnonzero(~(state.tree.labels[:, : tree.hierarchy.n_top] == 1).any(0)).tolist()
         tree, offered = _grown(tree, space, like < 0, fresh, settings["max_children"], state.seed)
     empty = [

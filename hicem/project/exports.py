@@ -21,7 +21,7 @@ from ..hierarchy import trail
 from ..inputs.examples import locate
 from ..inputs.images import file_spelling
 from .files import LABELS, MANIFEST, changing, own_files, read_manifest
-from .labels import csv_bytes, fine_paths, in_order, labels_table, write_csv
+from .labels import concepts_shown, csv_bytes, fine_paths, in_order, labels_table, write_csv
 from .project import Project
 from .replacing import create
 from .saving import Saved
@@ -63,11 +63,12 @@ def export_folders(project: Project, path: Path) -> None:
     files = holdings.images(len(examples.keys)) if examples.files else []
     table = labels_table(model, holdings, fine := fine_paths(model, holdings))
     rows = table.assign(text=examples.texts) if examples.texts else table
+    shown = concepts_shown(model, holdings) if model.state_.of_scenes else None
     folders = _folders(trail(hierarchy, column) for column in range(len(hierarchy)))
     with atomic_path(path) as scratch, ZipFile(scratch, "w", strict_timestamps=False) as archive:
         archive.writestr(LABELS, csv_bytes(in_order(table)))
-        for label, folder in zip(hierarchy.paths, folders, strict=True):
-            own = table.index[fine.eq(label).any(axis=1)]
+        for column, (label, folder) in enumerate(zip(hierarchy.paths, folders, strict=True)):
+            own = table.index[fine.eq(label).any(axis=1) if shown is None else shown[:, column]]
             taken = {file_spelling(f[len(folder) :].rstrip("/")) for f in folders if f.startswith(folder)}
             for file in (files[row] for row in own if files):
                 archive.write(file, folder + free_name(file.stem, taken, re.sub(r"[^\w.]", "", file.suffix)))

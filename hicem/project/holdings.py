@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backbones.encoder import ImageEncoder
+from ..backbones.patches import are_scenes, whole_pictures
 from ..backbones.registry import restore_backbone
 from ..backbones.text_encoder import TextEncoder, restore_text_encoder
 from ..estimator.discovery import space_for
@@ -107,8 +108,10 @@ class Holdings(_Encoded):
     def _unchanged(self, files: dict[int, Path]) -> list[int]:
         with suppress(OSError, ValueError):  # without the backbone, or a readable file, nobody can tell
             if self.has_features and self.source.backbone:
-                then, now = self.all_features[[*files]], np.asarray(self.encoder.transform([*files.values()]))
-                usual = np.linalg.norm(self.all_features.std(0))
+                known, now = map(
+                    whole_pictures, [self.all_features, self.encoder.transform([*files.values()])]
+                )
+                then, usual = known[[*files]], np.linalg.norm(known.std(0))
                 return [*map(int, np.compress(np.linalg.norm(now - then, axis=1) <= 0.05 * usual, [*files]))]
         return []
 
@@ -141,7 +144,7 @@ class Holdings(_Encoded):
         if (
             key := fingerprint(tops := state.tree.labels[:, : state.tree.hierarchy.n_top])
         ) not in self._spaces:
-            self._spaces = {key: space_for(self.features, tops, state.seed)}
+            self._spaces = {key: space_for(state.scaling.measured(self.features), tops, state.seed)}
         return self._spaces[key]
 
 # %% ../../nbs/api/project/holdings.ipynb #ac7cd7d4
@@ -170,4 +173,5 @@ def naming_arguments(holdings: Holdings) -> dict[str, Any]:
     )
     view: dict[str, Any] = {"whole": own.get("whole", False), "levels": source.levels}
     encoder = ImageEncoder(own["name"], models=models, cache=cache, device=device, **view)
-    return {"images": holdings.images(), "encoder": encoder}
+    scenes = {"among": holdings.features} if holdings.has_features and are_scenes(holdings.features) else {}
+    return {"images": holdings.images(), "encoder": encoder, **scenes}

@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..backbones.patches import row_width
 from ..estimator.classifier import Estimator
 from ..estimator.settings import settings_from_json, settings_to_json
 from ..estimator.state import state_from_stored, state_to_stored
@@ -105,7 +106,10 @@ def _with_rows(model: Estimator, record: Mapping[str, Any]) -> Estimator:
 
 def _estimator(manifest: Mapping[str, Any], arrays: Mapping[str, Array]) -> Estimator:
     model = Estimator(**settings_from_json(manifest["settings"]))
-    model.n_features_in_ = len(arrays["scaling.mean"])
+    detectors = arrays.get("scaling.detectors")
+    model.n_features_in_ = (
+        len(arrays["scaling.mean"]) if detectors is None else row_width(detectors.shape[1] - 1)
+    )
     if manifest["feature_names"]:
         model.feature_names_in_ = np.array(manifest["feature_names"], object)
     return model.with_state(state_from_stored(manifest, arrays))

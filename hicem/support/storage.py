@@ -116,7 +116,7 @@ FORMAT_VERSIONS = {
     "stage": 1,
     "record": 2,
     "run": 1,
-    "model": 7,
+    "model": 8,
     "benchmark": 1,
     "study": 1,
     "scene": 2,

@@ -134,6 +134,7 @@ def _state() -> dict[str, Any]:
         "report": history.notes.get(history.steps[history.last_trained()].recipe.network, {}).get("report"),
         "nodes": [node | {"sayings": exhibits.sayings(node["strip"])} for node in bench.tree(now)],
         "byClass": now.state.by_class,
+        "scenes": now.state.of_scenes,
         "answers": int((now.state.answer_levels().any(1) | now.state.told_classes()).sum()),
         "kind": exhibits.kind,
         "canEncode": exhibits.can_encode,
@@ -218,7 +219,7 @@ def _picture(size: str, number: int) -> ResponseReturnValue:
     # The address holds the token and the edition, so a browser never takes other pictures for these.
     if request.args.get("edition", (shelf := _shelf()).edition) != shelf.edition:
         abort(404)
-    jpeg = shelf.exhibits.picture(_now(), number, large=size == "large")
+    jpeg = shelf.exhibits.picture(_now(), number, large=size == "large", path=request.args.get("path"))
     return Response(jpeg, mimetype="image/jpeg", headers={"Cache-Control": "private, max-age=86400"})
 
 

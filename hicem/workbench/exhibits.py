@@ -22,7 +22,8 @@ from ..backbones.encoder import ImageEncoder
 from ..estimator.classifier import Estimator
 from ..estimator.describing import Examples
 from ..estimator.pictures import regions
-from ..explain.regions import small_jpeg, spotlight
+from ..estimator.scenes import heat_map
+from ..explain.regions import cropped, small_jpeg, spotlight
 from ..project.holdings import READERS, Holdings
 from ..project.project import Snapshot
 from ..support.image_files import REMEDY, UNREADABLE, decode_image, why_unreadable
@@ -182,9 +183,12 @@ class Exhibits(_Worded):
                 f"Cannot read {self._holdings.keys[number]} ({why_unreadable(error)})."
             ) from error
 
-    def picture(self, now: Snapshot, number: int, *, large: bool) -> bytes:
-        "A JPEG. If the file is gone, the model may carry a small copy."
+    def picture(self, now: Snapshot, number: int, *, large: bool, path: str | None = None) -> bytes:
+        "A JPEG; in a scene, of the concept at any `path`. If the file is gone, the model may carry a copy."
         try:
+            if path and now.state.of_scenes:
+                heat = heat_map(now.state, self.features(number)[0], now.model.hierarchy_.index(path))
+                return small_jpeg(cropped(self._image(number, LARGE), heat), SMALL)
             return small_jpeg(self._image(number, LARGE), LARGE) if large else self._small(number)
         except LookupError:
             if carried := now.state.pictures.get(number):

@@ -7,18 +7,20 @@ export const groupsOf = (card) => card.groups.map((path) => state.byPath.get(pat
 export const predictedMark = (card) => card.predicted && h("small", { class: "mark", title: "No class was given for this example" }, "class predicted");
 const figure = (value) => value.toLocaleString("en", { maximumSignificantDigits: 4 });
 
-function picture(id, size, alt = "") {
+// In scenes, a `path` asks for a crop of where that concept is. An edit may change what the path means.
+function picture(id, size, alt = "", path = null) {
+  const crop = state.scenes && path ? `&path=${encodeURIComponent(path)}&revision=${state.revision}` : "";
   const onerror = ({ target }) => target.replaceWith(h("span", { class: "missing", title: "No picture" }, "?"));
-  return h("img", { loading: "lazy", draggable: "false", alt, onerror, src: `pictures/${size}/${id}?edition=${state.edition}` });
+  return h("img", { loading: "lazy", draggable: "false", alt, onerror, src: `pictures/${size}/${id}?edition=${state.edition}${crop}` });
 }
 
 export function strip(node, most) {
-  if (state.kind === "images") return h("span", { class: "strip" }, node.strip.slice(0, most).map((id) => picture(id, "small")));
+  if (state.kind === "images") return h("span", { class: "strip" }, node.strip.slice(0, most).map((id) => picture(id, "small", "", node.path)));
   return h("span", { class: "sayings" }, node.sayings.slice(0, most > 4 ? 3 : 1).map((text) => h("span", { dir: "auto" }, text)));
 }
 
-export function content(card, size = "small") {
-  if (state.kind === "images") return picture(card.id, size, card.title);
+export function content(card, size = "small", path = null) {
+  if (state.kind === "images") return picture(card.id, size, card.title, path);
   if (state.kind === "texts") return h("p", { class: "text", dir: "auto" }, card.text);
   const cell = ([name, value]) => h("div", {}, h("dt", { title: name }, name), h("dd", {}, figure(value)));
   return h("dl", {}, h("div", {}, h("dt", {}, card.heldBack ? "Held back" : "Example"), h("dd", {}, card.title)), card.cells.map(cell));

@@ -39,7 +39,7 @@ export async function gallery(ids, memory, { columns, path, caption, choose, sel
     }
     const own = { class: "tile", role: "option", title: card.title, "data-id": `tile ${n}`, "data-example": card.id, draggable: String(!!selection) };
     const words = caption?.(card);
-    return h("div", { ...own, ...events }, content(card), card.answered && h("span", { class: "tick", title: "You placed this" }, "✓"), words && h("span", { class: "caption", dir: "auto" }, words), predictedMark(card));
+    return h("div", { ...own, ...events }, content(card, "small", path), card.answered && h("span", { class: "tick", title: "You placed this" }, "✓"), words && h("span", { class: "caption", dir: "auto" }, words), predictedMark(card));
   }
 
   async function load(howMany) {
@@ -107,11 +107,11 @@ export function makeSelection() {
 export function selectionBar(selection, topsOf, { place, everything } = {}) {
   const withRows = (act) => () => act(selection.ids(), topsOf(selection.ids()));
   const actions = [
-    button("Move to", withRows(moveDialog), { key: "m" }),
-    button("New group", withRows((rows, tops) => newGroup(rows, place, { tops })), { key: "n" }),
+    !state.scenes && button("Move to", withRows(moveDialog), { key: "m" }),
+    !state.scenes && button("New group", withRows((rows, tops) => newGroup(rows, place, { tops })), { key: "n" }),
     button("More like this", withRows((detail) => document.dispatchEvent(new CustomEvent("like", { detail }))), { key: "l" }),
     button("Clear", selection.clear, { key: "c" }),
-  ];
+  ].filter(Boolean);
   const summary = h("span", { class: "grow", role: "status" });
   function update() {
     const n = selection.ids().length;

@@ -40,6 +40,7 @@ async function draw({ isNew = false } = {}) {
   }
   if (isNew) memory = {};
   for (const link of document.querySelectorAll("[data-view]")) link.ariaCurrent = link.dataset.view === (path || !PAGES.has(name) ? "tree" : name) ? "page" : null;
+  document.querySelector("[data-view=questions]").hidden = state.scenes; // an answer puts a whole example in one group
   drawTree(tree, path);
   if (isNew) tree.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   main.ariaBusy = "true";

@@ -28,7 +28,7 @@ function heading(node, children) {
     h("div", { class: "row" },
       h("h1", { class: "grow" }, above(state.byPath.get(node.parent)), h("bdi", { class: node.provisional && "provisional" }, shownName(node))),
       !isClass(node) && button("Rename", () => rename(node), { key: "r" }),
-      (isTop || !children.length) && button("Split", () => split(node), { key: "s" }),
+      !state.scenes && (isTop || !children.length) && button("Split", () => split(node), { key: "s" }),
       hasSiblings && button("Merge", () => mergeDialog(node), { key: "j" }),
       !isClass(node) && button("Drop", () => drop([node]), { key: "d" })),
     h("div", { class: "row" }, h("span", { class: "faint" }, figures(node), perhaps), offers),

@@ -60,9 +60,9 @@ export function overview() {
   };
   return [
     h("div", { class: "row" }, h("h1", { class: "grow" }, "The tree"), canName && button("Suggest names", () => edit("name").catch(showError))),
-    h("p", { class: "faint" }, "Open a group to look through it, and to rename, split or mend it. Drag a group onto its sibling to merge them. A name in italics is the model's guess. Stability, from 0 to 1, is how well a group recurs when the search is repeated."),
+    h("p", { class: "faint" }, `Open a group to look through it, and to ${state.scenes ? "rename or drop" : "rename, split or mend"} it. Drag a group onto its sibling to merge them. A name in italics is the model's guess. Stability, from 0 to 1, is how well a group recurs when the search is repeated.`),
     state.predicted > 0 && h("p", { class: "faint" }, `The class of ${count(state.predicted, "example")} is only predicted, and they are marked so.`),
-    state.nodes.every((node) => node.parent === null) && empty("No groups were found. Open one of these and split it, or answer some questions."),
+    state.nodes.every((node) => node.parent === null) && empty(`No groups were found.${state.scenes ? "" : " Open one of these and split it, or answer some questions."}`),
     childrenOf(null).map(section),
   ];
 }
