@@ -25,6 +25,7 @@ def _regions(tokens: Array) -> Array:
     units = tokens / np.linalg.norm(tokens, axis=1, keepdims=True).clip(min=1e-12)
     distances = np.nan_to_num(1 - units @ units.T).clip(min=0)
     rarity = np.partition(distances, _LOOKALIKES, axis=1)[:, _LOOKALIKES]
+    rarity = rarity.clip(min=np.median(rarity))
     tree = linkage(squareform(distances * rarity * rarity[:, None], checks=False), "average")
     sets = DisjointSet(range(2 * len(tokens)))  # fcluster would give too few regions where distances tie
     for node, pair in enumerate(tree[: len(tokens) - REGIONS, :2].astype(int).tolist(), len(tokens)):

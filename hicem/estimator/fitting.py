@@ -67,12 +67,15 @@ class Trainer:
     embedding_size: int
     seed: int
     device: str
+    of_scenes: bool = False  # then a correction leaves the siblings alone
 
     def untrained(self, kind: type[_Network], hierarchy: Hierarchy, **options: Any) -> _Network:
         "A new network of the right size, made with any further `options`."
         with seeded(self.seed):
             sizes = self.features.shape[1], int(self.labels.max()) + 1
-            return kind(hierarchy, *sizes, embedding_size=self.embedding_size, **options)
+            network = kind(hierarchy, *sizes, embedding_size=self.embedding_size, **options)
+        network.rules.crowds_out = not self.of_scenes
+        return network
 
     def fit(self, kind: type[_Network], hierarchy: Hierarchy, concepts: Array, **options: Any) -> _Network:
         "A new network, trained."
@@ -244,6 +247,7 @@ def _trainer(
 
 
 def _with_network(state: State, trainer: Trainer, kind: str) -> State:
+    trainer = replace(trainer, of_scenes=state.of_scenes)
     if kind == "paper":
         network = trainer.untrained(HiCEM, state.tree.hierarchy)
         trainer.resume(network, state.tree.labels, balance_concepts=True)

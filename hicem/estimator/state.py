@@ -117,7 +117,8 @@ class State:
 
     @cached_property
     def _doubting(self) -> HiCEM | None:
-        network = self.network
+        if (network := self.network) and self.of_scenes:
+            network.rules.crowds_out = False
         return network.doubting(self.unconfirmed()) if isinstance(network, CoherentHiCEM) else network
 
     def trained_network(self) -> HiCEM:

@@ -53,6 +53,7 @@ class InterventionRules(nn.Module):
     turns_on: Tensor
     turns_off: Tensor
     siblings: Tensor
+    crowds_out: bool = True  # whether a present sub-concept makes its uncorrected siblings absent
 
     def __init__(self, hierarchy: Hierarchy) -> None:
         super().__init__()
@@ -78,7 +79,9 @@ class InterventionRules(nn.Module):
         interventions = self.drop_overruled(interventions)
         present = self._flags(interventions, 1)
         on = (present @ self.turns_on).sign()
-        off = torch.addcmul(present @ self.turns_off, on @ self.siblings, 1 - on).sign()
+        off = torch.addcmul(
+            present @ self.turns_off, on @ self.siblings, 1 - on, value=int(self.crowds_out)
+        ).sign()
         implied = on.to(interventions.dtype).masked_fill(on == off, torch.nan)
         return torch.where(interventions.isnan(), implied, interventions)
 

@@ -26,14 +26,13 @@ def whitening(vectors: Array) -> tuple[Array, Array]:
     return sample.mean(0), scaled[:, -_AXES:].astype(np.float32)
 
 # %% ../../nbs/api/splitting/carriers.ipynb #edf901ee
-_SURE = 0.9
-
-
-def evidence(labels: Array, pictures: Array) -> Array:
+def evidence(labels: Array, pictures: Array, expected: float = 0.9) -> Array:
     "For each set of `pictures`, which are positions along the last axis, that for each concept."
     has, lacks = labels == 1, labels == 0
     usual = (has.sum(0) + 0.5) / (has.sum(0) + lacks.sum(0) + 1)
-    sure = np.maximum(_SURE, (1 + usual) / 2)  # or a concept that is nearly always there could gain nothing
+    sure = np.maximum(
+        expected, (1 + usual) / 2
+    )  # or a concept that is nearly always there could gain nothing
     weights = has * np.log(sure / usual) + lacks * np.log((1 - sure) / (1 - usual))
     return np.asarray(weights.astype(np.float32)[pictures].sum(-2))
 
@@ -62,5 +61,6 @@ def owner_of(units: Array, members: Array, labels: Array) -> int:
     own = np.einsum("pr,prw->pw", members[present].astype(np.float32), units[present])
     likeness = (units @ normalize(own.sum(0)[None])[0]).max(1)
     likeness[present] = np.einsum("prw,pw->pr", units[present], normalize(own.sum(0) - own)).max(1)
-    found = evidence(labels, np.argsort(-likeness, kind="stable")[: round(0.7 * len(present))])
-    return int(found.argmax()) if found.max() > ENOUGH else -1
+    highest = np.argsort(-likeness, kind="stable")[: round(0.7 * len(present))]
+    owner = int(evidence(labels, highest, 0.98).argmax())  # strict, or spice would pass for a vegetable
+    return owner if evidence(labels, highest)[owner] > ENOUGH else -1

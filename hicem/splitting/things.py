@@ -7,65 +7,127 @@ __all__ = ['Kinds', 'find_kinds']
 
 # %% ../../nbs/api/splitting/things.ipynb #d0b456a6
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby
-from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import center_of_mass
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+from sklearn.preprocessing import normalize
 
 from .carriers import first_carriers, owner_of, whitening
 from .cuts import Cutter
 from .detectors import likeliest_kinds, train_detectors
-from .selection import Selection
-from .varieties import as_selection, find_varieties
+from .selection import MIN_SUPPORT
+from .varieties import as_selection
 from .views import make_space
 from ..support.storage import Array
 
+# %% ../../nbs/api/splitting/things.ipynb #5a251031
+def _touching(maps: Array, count: int) -> Array:
+    "(pictures, regions, regions), boolean."
+    touch, pictures = np.zeros((len(maps), count, count), bool), np.arange(len(maps))[:, None, None]
+    for first, second in [(maps[:, 1:], maps[:, :-1]), (maps[..., 1:], maps[..., :-1])]:
+        touch[pictures, first, second] = touch[pictures, second, first] = True
+    return touch
+
+
+class _Things(NamedTuple):
+    vectors: Array  # (things, width), of unit length
+    owners: Array  # (things,): a concept, or -1 for a piece of the background
+    centres: Array  # (things, 3): the picture, and the place in it from 0 to 1
+    places: Array  # (pictures, regions): a thing, or -1
+
+# %% ../../nbs/api/splitting/things.ipynb #103c395d
+_SCRAP, _CONTROLS = 0.25, 3000
+
+
+def _things(units: Array, maps: Array, owners: Array, seed: int) -> _Things:
+    is_linked = _touching(maps, owners.shape[1]) & (owners[..., None] == owners[:, None])
+    picture, *pair = np.nonzero(is_linked & (owners[:, None] >= 0))
+    links = np.ones(len(picture)), tuple(picture * owners.shape[1] + own for own in pair)
+    things = connected_components(csr_array(links, (owners.size,) * 2))[1].reshape(owners.shape)
+    areas = np.array([np.bincount(own.ravel(), minlength=owners.shape[1]) for own in maps], np.float32)
+    sizes = np.bincount(things.ravel(), areas.ravel())[things]
+    used = (owners < 0) & (np.random.default_rng(seed).random(owners.shape) < _CONTROLS / owners.size)
+    for own in (owners == owner for owner in np.unique(owners[owners >= 0])):
+        used |= own & (sizes >= _SCRAP * np.median((sizes * own).max(1)[own.any(1)]))
+    places = np.full(owners.shape, -1)
+    _, first, places[used] = np.unique(things[used], return_index=True, return_inverse=True)
+    pooled = csr_array((areas[used], (places[used], range(used.sum())))) @ units[used]
+    painted = 1 + np.take_along_axis(places, maps.reshape(len(maps), -1), 1).reshape(maps.shape)
+    centres = np.array(center_of_mass(painted > 0, painted, 1 + np.arange(len(first)))) / [1, *maps.shape[1:]]
+    return _Things(normalize(pooled), owners[used][first], centres, places)
+
 # %% ../../nbs/api/splitting/things.ipynb #5ea9f320
+_UNLIKE, _ALIKE, _APART, _RARE = 0.3, 0.8, 0.19, 0.1  # two cosines, a share of the side, and of the pictures
+
+
+def _margins(groups: Array, vectors: Array, beside: csr_array, n_pictures: int) -> Array:
+    "By how much each pair of the (groups, things) passes the test."
+    sums, sizes = groups @ vectors, groups.sum(1)
+    products = sums @ sums.T
+    lengths = np.sqrt(
+        (products.diagonal() - sizes).clip(min=1e-3) * sizes / (sizes - 1).clip(min=1)
+    )  # less noise
+    together = (groups @ beside @ groups.T + 0.5) / (np.outer(sizes, sizes) / n_pictures + 3)
+    margins = (
+        products / np.outer(lengths, lengths) - _UNLIKE - (_ALIKE - _UNLIKE) * np.minimum(1, 2 * together)
+    )
+    return np.where(np.eye(len(groups), dtype=bool), -np.inf, margins)
+
+
+def _merged(groups: Array, vectors: Array, centres: Array, least: int, most: float) -> Array:
+    "The (kinds, things) that are left of the (groups, things)."
+    pairs = KDTree(centres[:, :1]).query_pairs(0.5, output_type="ndarray")  # in one picture
+    pairs = pairs[np.linalg.norm(centres[pairs[:, 0]] - centres[pairs[:, 1]], axis=1) > _APART]
+    beside = csr_array((np.ones(len(pairs)), tuple(pairs.T)), (len(centres),) * 2)
+    n_pictures = len(np.unique(centres[:, 0].round()))
+    while len(groups) > least:
+        margins, sizes = _margins(groups, vectors, beside + beside.T, n_pictures), groups.sum(1)
+        if margins.max() <= 0 and sizes.min() < max(MIN_SUPPORT, _RARE * n_pictures):
+            groups = np.delete(groups, sizes.argmin(), 0)
+        elif margins.max() > 0 or len(groups) > most:
+            pair = [*divmod(margins.argmax(), len(groups))]
+            groups = np.vstack([np.delete(groups, pair, 0), groups[pair].sum(0)])
+        else:
+            break
+    return groups
+
+# %% ../../nbs/api/splitting/things.ipynb #a08cb74c
 class _Group(NamedTuple):
     owner: int
     members: Array  # (pictures, regions), boolean
     stability: float
 
 
-def _groups(
-    units: Array, owners: Array, counts: Mapping[int, int], most: int | None, seed: int
-) -> Iterator[_Group]:
-    used = (owners >= 0) | (np.random.default_rng(seed).random(owners.shape) < 3000 / owners.size)
-    carries = owners[used, None] == (concepts := np.unique(owners[owners >= 0]))
-    space = make_space(units[used], carries.astype(np.float32), seed)
-    varieties = find_varieties(space, carries, most, seed)
-    for owner, own, found in zip(concepts.tolist(), carries.T, varieties, strict=True):
-        if owner in counts:
-            found = Selection.none(len(own))
-            if 1 < counts[owner] <= own.sum() // 2:
-                view, elsewhere = space.contrast(own)
-                found = as_selection(
-                    cutter := Cutter(view, seed, elsewhere), own, cutter.groups(counts[owner])
-                )
-        groups = np.full(owners.shape, -1)
-        groups[used] = np.pad(found.activations, [(0, 0), (1, 0)]).argmax(1) - 1
-        yield from (_Group(owner, groups == n, stability) for n, stability in enumerate(found.stability))
-        if not len(found.stability):
-            yield _Group(owner, owners == owner, np.nan)
-
-# %% ../../nbs/api/splitting/things.ipynb #838a6131
-_TOUCHING = 0.4
+_STABLE = 0.5  # a group that halves of the things show less well than this is a leftover
+_PIECES, _PIECE = 12, 15  # the groups of a cut, unless more children are allowed; and things for each
 
 
-def _joined(groups: list[_Group], maps: Array) -> Iterator[_Group]:
-    numbers = sum((n + 1) * group.members for n, group in enumerate(groups))
-    painted = np.take_along_axis(np.asarray(numbers), maps.reshape(len(maps), -1), 1).reshape(maps.shape)
-    touch, pictures = np.zeros((len(maps), *[len(groups) + 1] * 2), bool), np.arange(len(maps))[:, None, None]
-    for first, second in [(painted[:, 1:], painted[:, :-1]), (painted[..., 1:], painted[..., :-1])]:
-        touch[pictures, first, second] = touch[pictures, second, first] = True
-    sizes = np.array([group.members.any(1).sum() for group in groups])
-    links = touch.sum(0)[1:, 1:] > _TOUCHING * np.minimum.outer(sizes, sizes)
-    count, wholes = connected_components(links, directed=False)
-    for parts in (np.flatnonzero(wholes == whole) for whole in range(count)):
-        stability = np.average([groups[n].stability for n in parts], weights=sizes[parts])
-        yield _Group(groups[0].owner, np.isin(numbers, parts + 1), float(stability))
+def _groups(things: _Things, limits: Mapping[int, tuple[int, float]], seed: int) -> Iterator[_Group]:
+    "`limits` has a concept's fewest and most kinds. The groups of any other are not merged."
+    carries = things.owners[:, None] == (concepts := np.unique(things.owners[things.owners >= 0]))
+    space = make_space(things.vectors, carries.astype(np.float32), seed)
+    for owner, own in zip(concepts.tolist(), carries.T, strict=True):
+        (least, most), rows = limits.get(owner, (1, np.inf)), np.flatnonzero(own)
+        pieces = max(least, min(len(rows) // _PIECE, _PIECES if most == np.inf else max(_PIECES, int(most))))
+        groups, stability = np.ones((1, len(rows))), np.full(pieces, np.nan)
+        if 1 < pieces <= len(rows) // 2:
+            view, elsewhere = space.contrast(own)
+            cut = Cutter(view, seed, elsewhere).groups(pieces)
+            groups = (cut == np.unique(cut)[:, None]).astype(float)
+        if owner in limits and len(groups) > 1:
+            groups = _merged(groups, things.vectors[own], things.centres[own], least, most)
+            groups, kept = groups[np.argsort(-groups.sum(1), kind="stable")], groups.any(0)
+            if len(groups) > 1:
+                stability = as_selection(
+                    Cutter(view[kept], seed, elsewhere), kept, groups.argmax(0)[kept]
+                ).stability
+        for rank, (group, figure) in enumerate(zip(groups, stability, strict=False)):
+            if rank < least or not figure < _STABLE:
+                yield _Group(owner, np.isin(things.places, rows[group > 0]), figure)
 
 # %% ../../nbs/api/splitting/things.ipynb #18c2596b
 def _reassigned(groups: Iterable[_Group], units: Array, labels: Array) -> Array:
@@ -74,16 +136,6 @@ def _reassigned(groups: Iterable[_Group], units: Array, labels: Array) -> Array:
         if (owner := owner_of(units, group.members, labels)) >= 0:
             owners[group.members & (labels[:, [owner]] == 1)] = owner
     return owners
-
-
-def _kept(
-    groups: Iterable[_Group], units: Array, maps: Array, labels: Array, counts: Mapping[int, int]
-) -> Iterator[_Group]:
-    for owner, own in groupby(groups, attrgetter("owner")):
-        if owner in counts:
-            yield from own
-        elif recurring := [group for group in own if owner_of(units, group.members, labels) == owner]:
-            yield from _joined(recurring, maps)
 
 # %% ../../nbs/api/splitting/things.ipynb #aa2385bd
 class Kinds(NamedTuple):
@@ -107,13 +159,19 @@ def find_kinds(
     points, possible = vectors @ axes - mean @ axes, labels != 0
     units = points / np.linalg.norm(points, axis=2, keepdims=True).clip(min=1e-12)
 
-    def groups(known: Array, counts: Mapping[int, int], most: int | None) -> Iterator[_Group]:
+    def groups(known: Array, limits: Mapping[int, tuple[int, float]]) -> Iterator[_Group]:
         if (known >= 0).any():
             known = likeliest_kinds(points, train_detectors(points, known, possible), labels == 1)
-        return _groups(units, known, counts, most, seed) if (known >= 0).any() else iter(())
+        return _groups(_things(units, maps, known, seed), limits, seed) if (known >= 0).any() else iter(())
 
-    owners = _reassigned(groups(first_carriers(points, labels, seed), {}, None), units, labels)
-    if not (kept := [*_kept(groups(owners, counts, max_children), units, maps, labels, counts)]):
+    owners = _reassigned(groups(first_carriers(points, labels, seed), {}), units, labels)
+    limits = dict.fromkeys(range(labels.shape[1]), (1, max_children or np.inf))
+    kept = [
+        group
+        for group in groups(owners, limits | {owner: (count, count) for owner, count in counts.items()})
+        if group.owner in counts or owner_of(units, group.members, labels) == group.owner
+    ]
+    if not kept:
         return Kinds(np.zeros((0, len(mean) + 1), np.float32), np.zeros(0, int), np.zeros(0))
     concepts, members, stability = map(np.array, zip(*kept, strict=True))
     found = train_detectors(points, np.where(members.any(0), members.argmax(0), -1), possible[:, concepts])
