@@ -226,7 +226,7 @@ def test_children_are_named_from_their_crops(home, saved):
                 [Image.new("RGB", (9, 9), COLOURS[n]) for n in names]
             )
 
-    (folder, shown), model = home, load(saved)
+    shown, model = home[1], load(saved)
     paths, pictures = paths_of(listed(saved), shown), model.origin_.examples.files[: len(model.index_)]
     encoder, before = ImageEncoder(Reader(**vars(tiny(1))), cache=False), model.training_concepts_
     model.name_children(images=pictures, candidates={"fruit": FRUITS}, encoder=encoder)

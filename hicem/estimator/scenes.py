@@ -23,7 +23,7 @@ from .tree import LabelledTree, free_numbers, release_uncovered, strongest_rows
 from ..explain.regions import cropped
 from ..hierarchy import Hierarchy, Side, grow
 from ..splitting.detectors import responses, strongest
-from ..splitting.things import Kinds, find_kinds
+from ..splitting.things import RARE, Kinds, find_kinds
 from ..support.storage import Array
 
 # %% ../../nbs/api/estimator/scenes.ipynb #96ae159c
@@ -56,7 +56,8 @@ def _families(
     has, order = (labels == 1).astype(float), np.argsort(-support, kind="stable")
     both, sizes = has.T @ has, has.sum(0)
     for top, twins in enumerate(both > _TWINS * (sizes + sizes[:, None] - both)):
-        children = order[(owners[order] == top) & (support[order] > 0)]
+        least = 0 if top in counts else RARE * sizes[top]
+        children = order[(owners[order] == top) & (support[order] > least)]
         if len(children) > 1 and (twins.sum() == 1 or top in counts):
             yield children, children
         else:

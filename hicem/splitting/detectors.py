@@ -56,7 +56,7 @@ def train_detectors(
         (total := (surprise.sum() + _DECAY * weights.square().sum()) / len(points)).backward()
         return total.item()
 
-    optimiser.step(loss)  # type: ignore[no-untyped-call]
+    optimiser.step(loss)
     return np.asarray(torch.column_stack([weights, _BIAS_PACE * shifts]).detach())
 
 

@@ -6,7 +6,7 @@ counts 0.5. Masks and fine labels serve only that. With the default seeds and sp
 replace its record in data/benchmarks/scenes.
 
     hicem kitchens render DIR --size 448 --train 600 --val 0 --test 200
-    python tests/benchmarks/scenes_benchmark.py kitchens --kitchens DIR
+    python tests/benchmarks/scenes_benchmark.py kitchens --kitchens DIR --figure figures/kitchens/things.jpg
     python tests/benchmarks/scenes_benchmark.py collages
 """
 
@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from scipy.optimize import linear_sum_assignment
 
 from hicem import Concept, HiCEMClassifier, Hierarchy, ImageEncoder, PatchEncoder
@@ -107,11 +107,32 @@ def is_on_mask(model, row, path, mask):
     return mask[*cells[np.linalg.norm(cells - cells.mean(0), axis=1).argmin()]]
 
 
-def trial(tree, train, test, features, seed):
+def draw_things(model, features, pictures, path):
+    "The test picture in which most children are found, with a box around each."
+    found = model.predict_concepts(features).iloc[:, model.hierarchy_.n_top :] > 0.5
+    row = found.sum(axis=1).argmax()
+    pen = ImageDraw.Draw(room := Image.open(pictures[row]).convert("RGB").resize((896, 896)))
+    for child in found.columns[found.iloc[row]]:
+        cells = hottest(heat_map(model.state_, features[row], model.hierarchy_.index(child)))[:, ::-1]
+        (left, top), (right, bottom) = 28 * cells.min(0), 28 * (cells.max(0) + 1)
+        pen.rectangle([left, top, right, bottom], outline="white", width=3)
+        style = {
+            "font": ImageFont.load_default(19),
+            "stroke_width": 3,
+            "stroke_fill": "black",
+            "anchor": "md",
+        }
+        pen.text((np.clip((left + right) / 2, 60, 836), max(24, top - 2)), child, "white", **style)
+    room.save(path, quality=85)
+
+
+def trial(tree, train, test, features, seed, figure=None):
     tables, tops = [truth(scenes, tree) for scenes in (train, test)], list(tree.names[: tree.n_top])
     start = time.process_time()
     model = HiCEMClassifier(random_state=seed).fit(features[0], train.classes, concepts=tables[0][tops])
     scores = {"core seconds": time.process_time() - start, "accuracy": model.score(features[1], test.classes)}
+    if figure and model.state_.of_scenes:
+        draw_things(model, features[1], test.pictures, figure)
     probs, hits = [model.predict_concepts(own) for own in features], []
     scores |= {"parents": {}, "children of one kind": {}}
     for top, parent in enumerate(tops):
@@ -137,20 +158,24 @@ def main():
     parser.add_argument("--split", choices=["validation", "test"], default="test")
     parser.add_argument("--kitchens", type=Path, help="a folder that was rendered at 448 px")
     parser.add_argument("--data-dir", default=os.environ.get("HICEM_DATA", "."), help="holds imagenet/")
+    parser.add_argument("--figure", type=Path, help="where to draw what seed 0 finds in a kitchen")
     options = parser.parse_args()
     if options.dataset == "kitchens":
         splits = "train", options.split.replace("validation", "val")
         tree, (train, test) = HIERARCHY, (kitchens(options.kitchens, split) for split in splits)
-        encoders = {"scenes": PatchEncoder(), "class token": ImageEncoder(dinov2("small", 448), whole=True)}
+        encoders = {
+            "scenes": PatchEncoder(exact=True),
+            "class token": ImageEncoder(dinov2("small", 448), whole=True, exact=True),
+        }
     else:
         dataset = imagenet(Path(options.data_dir) / "imagenet", allow_partial=True)
         tree = Hierarchy(Concept(*family) for family in WORDNET.items())
         train, test = (collages(dataset, split) for split in ("train", options.split))
-        encoders = {"scenes": PatchEncoder(dinov2_patches(TILES * TILE))}
+        encoders = {"scenes": PatchEncoder(dinov2_patches(TILES * TILE), exact=True)}
     record = {"sizes": {"train": len(train.masks), options.split: len(test.masks)}, "seeds": options.seeds}
     for name, encoder in encoders.items():
         features = [encoder.transform(scenes.pictures) for scenes in (train, test)]
-        trials = [trial(tree, train, test, features, seed) for seed in options.seeds]
+        trials = [trial(tree, train, test, features, s, None if s else options.figure) for s in options.seeds]
         record[name] = {"backbone": encoder.backbone_.name, "trials": trials}
         print(name, pd.json_normalize(trials).T.round(3).to_string(), sep="\n")
     if (options.seeds, options.split) == (SEEDS, "test"):
