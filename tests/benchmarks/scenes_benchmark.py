@@ -108,9 +108,9 @@ def is_on_mask(model, row, path, mask):
 
 
 def draw_things(model, features, pictures, path):
-    "The test picture in which most children are found, with a box around each."
-    found = model.predict_concepts(features).iloc[:, model.hierarchy_.n_top :] > 0.5
-    row = found.sum(axis=1).argmax()
+    "The test picture with the most children of which the model is sure, and a box around each likely one."
+    probs = model.predict_concepts(features).iloc[:, model.hierarchy_.n_top :]
+    found, row = probs > 0.5, (probs > 0.98).sum(axis=1).argmax()
     pen = ImageDraw.Draw(room := Image.open(pictures[row]).convert("RGB").resize((896, 896)))
     for child in found.columns[found.iloc[row]]:
         cells = hottest(heat_map(model.state_, features[row], model.hierarchy_.index(child)))[:, ::-1]
