@@ -83,9 +83,8 @@ def test_new_rows_get_all_their_children(model):
     paths, concepts = paths_of(model.training_concepts_, SHOWN), pd.concat([NEW_CONCEPTS, CONCEPTS[20:]])
     model.refit(np.vstack([NEW_X, X[20:]]), [*NEW_CLASSES, *CLASSES[20:]], concepts=concepts.to_numpy())
     assert (model.changes_.added, model.changes_.removed) == (80, 20)
-    assert ((model.training_concepts_[[*paths.values()]][:80] == 1) == NEW[FRUITS].to_numpy()).mean(
-        None
-    ) > 0.97
+    taught = model.training_concepts_[[*paths.values()]].to_numpy()[:80] == 1
+    assert (taught == NEW[FRUITS].to_numpy()).mean() > 0.97
 
 
 def test_concepts_that_are_always_together_get_no_children():

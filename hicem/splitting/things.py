@@ -129,7 +129,7 @@ def _groups(things: _Things, limits: Mapping[int, tuple[int, float]], seed: int)
 def _reassigned(groups: Iterable[_Group], units: Array, labels: Array) -> Array:
     owners = np.full(units.shape[:2], -1)
     for group in groups:
-        if (owner := owner_of(units, group.members, labels)) >= 0:
+        if (owner := owner_of(units, group.members, labels, 0)) >= 0:  # a piece is too small for proof
             owners[group.members & (labels[:, [owner]] == 1)] = owner
     return owners
 
