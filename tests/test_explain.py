@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import synthetic_scenes
 import torch
 from scipy.special import softmax
 from sklearn.neighbors import NearestNeighbors
@@ -112,6 +113,7 @@ def test_a_stored_model_explains_its_own_predictions(stored, tmp_path):
     x = as_fitted(
         model, scaling.mean + scaling.std * np.random.default_rng(0).normal(size=(1, len(scaling.std)))
     )
+    x = synthetic_scenes.rows(synthetic_scenes.contents(1, 0)[0], 0)[0] if model.state_.of_scenes else x
     for interventions in (None, {paths[-1]: True}, {paths[0]: False}):
         check_explanations(model, x, interventions)
 

@@ -46,7 +46,8 @@ export async function nodePage(parameters, memory) {
   if (tab === "groups") return [top, childRows(node)];
 
   const selection = (memory.selection ??= makeSelection());
-  const caption = (card) => groupsOf(card).filter((own) => topOf(own) === topOf(node) && own !== node).map(shownName).join(", ");
+  // In a scene, a picture's other groups are other things than the one in its crop.
+  const caption = (card) => !state.scenes && groupsOf(card).filter((own) => topOf(own) === topOf(node) && own !== node).map(shownName).join(", ");
   const options = { path: node.path, selection, caption };
   const place = children.length > 0 || node.parent === null ? { to: node.path } : { to: node.parent, positive: node.positive };
   const bar = (everything) => selectionBar(selection, (rows) => rows.map(() => topOf(node)), { place, everything });
