@@ -116,9 +116,16 @@ website:
             - api/splitting/cuts.ipynb
             - api/splitting/counts.ipynb
             - api/splitting/overlaps.ipynb
+            - api/splitting/recurrence.ipynb
             - api/splitting/spreading.ipynb
             - api/splitting/matching.ipynb
             - api/splitting/keeping.ipynb
+        - section: Things in scenes
+          contents:
+            - api/backbones/patches.ipynb
+            - api/splitting/carriers.ipynb
+            - api/splitting/things.ipynb
+            - api/splitting/detectors.ipynb
         - section: Names, reasons and checks
           contents:
             - api/naming/pictures.ipynb
