@@ -87,6 +87,44 @@ def test_new_rows_get_all_their_children(model):
     assert (taught == NEW[FRUITS].to_numpy()).mean() > 0.97
 
 
+def test_pictures_of_a_dropped_kind_are_not_given_its_siblings(model):
+    model.drop(paths_of(model.training_concepts_, SHOWN)["cherry"])
+    alone, concepts = (
+        (NEW["cherry"] & ~NEW["lemon"] & ~NEW["lime"]).to_numpy(),
+        pd.concat([NEW_CONCEPTS, CONCEPTS]),
+    )
+    model.refit(np.vstack([NEW_X, X]), [*NEW_CLASSES, *CLASSES], concepts=concepts.to_numpy())
+    assert (model.training_concepts_.filter(like="fruit/")[:80][alone] == 0).all(axis=None)
+    probs = model.predict_concepts(NEW_X[alone]).mean()
+    assert probs.filter(like="fruit/").max() < 0.3 and probs["fruit"] > 0.5
+
+
+def with_backgrounds(features, backgrounds):
+    return features + np.pad(np.tile(backgrounds, 64), [(0, 0), (0, 1024)]).astype(np.float32)
+
+
+def test_pictures_from_a_few_fixed_cameras_are_all_searched():
+    rooms = np.random.default_rng(0).normal(size=(24, 24))[np.arange(240) % 24]
+    assert len(fit(with_backgrounds(X, rooms)).sub_concepts_) == 3
+
+
+def test_a_foreign_scene_is_unfamiliar_though_it_shows_no_thing(model):
+    empty = rows(NEW & False, seed=3)[0]
+    foreign = with_backgrounds(empty, np.random.default_rng(0).normal(size=(80, 24)))
+    assert model.familiarity(foreign).max() < 0.01 < 0.2 < np.median(model.familiarity(NEW_X))
+
+
+def test_each_group_of_a_report_has_all_the_scenes_that_show_it(model):
+    groups = model.evaluate(NEW_X, NEW_CLASSES).groups
+    for name, path in paths_of(model.training_concepts_, SHOWN).items():
+        assert abs((groups == path).sum() - NEW[name].sum()) <= 2
+
+
+def test_a_concept_that_no_thing_carries_is_named():
+    with pytest.warns(UserWarning, match="'indoors'"):
+        fit(concepts=CONCEPTS.assign(indoors=np.random.default_rng(3).integers(2, size=240)))
+
+
 def test_concepts_that_are_always_together_get_no_children():
     model = fit(concepts=CONCEPTS.assign(bowl=CONCEPTS["fruit"]))
     assert model.sub_concepts_.empty

@@ -169,6 +169,8 @@ class ImageEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 class PatchEncoder(ImageEncoder):
     """Turns pictures that show several things into features that keep the small ones.
 
+    Give its rows to the classifier as they are: once scaled, they are taken for ordinary features.
+
     >>> HiCEMClassifier().fit(PatchEncoder().fit_transform(paths), y, concepts=C)
     """
 

@@ -14,11 +14,14 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 import pandas as pd
 
 from .options import check_output_file, show_notes
 from .summary import tree_lines
 from ..estimator.classifier import Estimator
+from ..estimator.fine import every_leaf
+from ..estimator.scenes import refuse_scenes
 from ..hierarchy import Hierarchy, plain_paths
 from ..inputs.answers import Keys, guarded, read_answers, read_candidates
 from ..inputs.corrections import find_concept
@@ -98,6 +101,10 @@ def question_table(model: Estimator, holdings: Holdings, rows: Array, **shown: A
     }
     table = pd.DataFrame({name: [guarded(str(own[r])) for r in rows] for name, own in columns.items() if own})
     fine = model.fine_labels_.iloc[rows].to_numpy()
+    if model.state_.of_scenes:
+        fine = np.where(
+            every_leaf(model.hierarchy_, model.state_.tree.labels[rows] == 1), model.hierarchy_.paths, ""
+        )
     found = [guarded("; ".join(plain[path] for path in paths if path in plain)) for paths in fine]
     return table.assign(**shown or {"found": found}, answer="", id=[examples.ids[row] for row in rows])
 
@@ -133,6 +140,7 @@ def run_ask(folder: Path, count: int, out: Path | None, overwrite: bool) -> None
 def run_answer(folder: Path, answers: Path, sheet: str | None, encoding: str | None) -> None:
     "Do what `hicem answer` was asked."
     with _editing(folder) as (model, holdings):
+        refuse_scenes(model.state_)
         given = answers_in(answers, model, holdings, TableOptions(encoding, sheet))
         show_notes([f"Spreading {len(given):,} answers."])
         model.answer(holdings.space(model.state_), given)

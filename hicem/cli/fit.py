@@ -73,6 +73,8 @@ def _check_scenes(examples: Labelled, given: dict[str, Any]) -> None:
             "--scenes needs a table with a column of pictures, and a column of yes and no for each thing "
             "that they may contain."
         )
+    if given["crop"]:
+        raise ValueError("--scenes sees each picture to its edges. Leave out --crop.")
     check_for_scenes({name: value for name, value in given.items() if value is not None})
 
 

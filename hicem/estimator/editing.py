@@ -83,7 +83,7 @@ class Reshaping(Fitted):
         paths = [paths] if isinstance(paths, str) else [*paths]
         refuse_classes(self.state_, paths, "To remove a class's groups, split it into 1.")
         state = answering.forget_answers(self._state, paths)
-        self._state = state.reshaped(tree.drop(state.tree, paths))
+        self._state = state.reshaped(tree.drop(state.tree, paths, release=not state.of_scenes))
         return self
 
     def split(self, X: Any, path: str, n: int = 2) -> Self:
@@ -118,7 +118,7 @@ class Answering(Fitted):
         *,
         keep_groups: bool = False,  # a group that only the model has named does not give way to an answer
     ) -> Self:
-        "As `move`, but each answer spreads to the rows that are like it. Then `refit`."
+        "As `move`, but each answer spreads within its group, and may name all of it. Then `refit`."
         if not isinstance(answers, Mapping | pd.Series):
             raise TypeError(f"answers must map rows to paths, like {{12: 'Apple/Gala'}}, not {answers!r}.")
         space, provided = _space(self, X), self.hierarchy is not None

@@ -32,6 +32,7 @@ from ..models.coherent import ClassHiCEM, CoherentHiCEM
 from ..models.flat import CEM
 from ..models.hicem import HiCEM
 from ..models.obedient import ObedientHiCEM
+from ..splitting.copies import first_equal
 from ..splitting.markers import without_markers
 from ..support.runtime import pick_device, seeded
 from ..support.storage import Array
@@ -285,7 +286,9 @@ def _fit_scenes(
 ) -> State:
     groups = joined_groups(repeats := find_repeats(whole_pictures(features), given), groups)
     held_out = hold_out(given, settings["validation_fraction"], seed, groups)
-    searched = ~held_out & (repeats.groups == np.arange(len(given)))  # a repeat would vouch for its twin
+    # A repeat would vouch for its twin. Pictures that share only a background differ in their labels.
+    twins = first_equal(np.column_stack([repeats.copies.same, np.nan_to_num(labels, nan=-1)]))
+    searched = ~held_out & (twins == np.arange(len(given)))
     scaling, tree, seen_by = things_in_scenes(settings, features, given, hierarchy, labels, searched, seed)
     points, targets = scaling.for_training(features), given
     if (given < 0).any():

@@ -15,6 +15,7 @@ import pandas as pd
 from sklearn.utils import check_scalar
 from torch import Tensor
 
+from ..backbones.patches import whole_pictures
 from hicem.estimator.arguments import (
     check_labelled,
     check_order,
@@ -31,6 +32,7 @@ from .fitted import Fitted
 from .placing import new_kinds
 from .predicting import Explaining
 from .report import Report, accuracy_by, confusions
+from .scaling import fit_scaling
 from .second_opinion import regression, suspect_rows, unseen_probabilities
 from .state import State
 from ..metrics import calibration_bins, concept_aucs, defined_mean, matched_accuracy, pairwise_aucs
@@ -42,7 +44,9 @@ def _groups(state: State, features: Array, targets: Array) -> pd.Series:
     "The sub-concepts of each row, by its position."
     hierarchy = state.tree.hierarchy
     told = np.where(targets[:, None] == np.arange(len(hierarchy)), 1, np.nan) if state.by_class else None
-    leaves = pd.DataFrame(leaf_columns(state, network_scores(state, features, None, told)[1]))
+    scores = network_scores(state, features, None, told)[1]
+    shown = np.where(scores > 0.5, np.arange(len(hierarchy)), -1)
+    leaves = pd.DataFrame(shown if state.of_scenes else leaf_columns(state, scores))
     columns = leaves[(targets >= 0) | (not state.by_class)].stack().droplevel(1)
     return columns[columns >= hierarchy.n_top].map(hierarchy.paths.__getitem__).rename("group")
 
@@ -92,7 +96,8 @@ def _beside_rivals(
     if not (unseen := same_rows(state, features, np.arange(len(state.targets))) < 0).all():
         hits = {f"this model, which trained on {(~unseen).sum():,} of them": right}
         hits["this model, on the others"] = right[unseen]
-    if training is not None and state.targets.any():
+    # On scenes a regression would see only this model's own detectors, and be no rival.
+    if training is not None and state.targets.any() and not state.of_scenes:
         points, known = training.numpy(), ~state.predicted()
         rival = regression(points[known], state.targets[known], unseen_probabilities(state, points)[1])
         hits["logistic regression"] = rival.predict(state.scaling(features).float().numpy()) == targets
@@ -117,6 +122,15 @@ class Judging(Explaining):
         state, features = self.state_, read_features(self, X)
         if (training := self._training_points(among)) is None:
             raise ValueError("This model no longer has its training features. Give them as among=.")
+        if state.of_scenes:  # its detectors would find a foreign picture merely empty
+            state.scaling.measured(features[:1])  # refuses other rows
+            known = whole_pictures(
+                np.asarray(self._training_features() if among is None else read_features(self, among))
+            )
+            scaling = fit_scaling(known, state.targets)
+            return familiarities(
+                state, scaling.for_training(known), scaling(whole_pictures(features)).float()
+            )
         return familiarities(state, training, state.scaling(features).float())
 
     @sharing_the_machine()

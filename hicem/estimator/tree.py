@@ -131,11 +131,12 @@ def release_uncovered(tree: LabelledTree) -> LabelledTree:
     return tree._replace(labels=labels)
 
 
-def drop(tree: LabelledTree, paths: str | Sequence[str]) -> LabelledTree:
-    "`tree` without the concepts at `paths`, or anything below them."
+def drop(tree: LabelledTree, paths: str | Sequence[str], release: bool = True) -> LabelledTree:
+    "`tree` without the concepts at `paths`, or anything below them. Scenes `release` none to the siblings."
     gone = _columns(tree.hierarchy, paths)
     children = {side: [c for c in kept if c not in gone] for side, kept in _children(tree.hierarchy).items()}
-    return release_uncovered(_rebuild(tree, children, tree.hierarchy.names))
+    left = _rebuild(tree, children, tree.hierarchy.names)
+    return release_uncovered(left) if release else left
 
 # %% ../../nbs/api/estimator/tree.ipynb #8d8d1f98
 def _widened(tree: LabelledTree, count: int) -> LabelledTree:

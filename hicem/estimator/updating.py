@@ -21,6 +21,7 @@ from .holding_out import KEPT, held_together
 from .placing import guess_classes, join_groups, new_kinds
 from .recognising import earlier_rows, row_sketches
 from .repeats import find_repeats, joined_groups
+from .scenes import with_things
 from .state import State, row_keys
 from .tree import LabelledTree, add_children, assign, drop, free_numbers, with_tops
 from ..hierarchy import Side, trail
@@ -205,17 +206,22 @@ def _regrouped(
 ) -> tuple[State, list[str]]:
     "`state`, whose tree still has the rows of `before`, with the new ones; and the groups that are offered."
     (tree, levels, lacking), offered = _carried(state, like, provided), list[str]()
-    space = space_for(state.scaling.measured(features), tree.labels[:, : tree.hierarchy.n_top], state.seed)
     is_found = settings["hierarchy"] is None
-    tree = join_groups(tree, lacking, space if is_found else None, _scores(before, tree, features, lacking))
-    if is_found and settings["depth"] and not state.of_scenes:
-        fresh = np.flatnonzero(~(state.tree.labels[:, : tree.hierarchy.n_top] == 1).any(0)).tolist()
-        tree, offered = _grown(tree, space, like < 0, fresh, settings["max_children"], state.seed)
+    if state.of_scenes:
+        tree = with_things(state, tree, features, lacking)
+    else:
+        space = space_for(features, tree.labels[:, : tree.hierarchy.n_top], state.seed)
+        tree = join_groups(
+            tree, lacking, space if is_found else None, _scores(before, tree, features, lacking)
+        )
+        if is_found and settings["depth"]:
+            fresh = np.flatnonzero(~(state.tree.labels[:, : tree.hierarchy.n_top] == 1).any(0)).tolist()
+            tree, offered = _grown(tree, space, like < 0, fresh, settings["max_children"], state.seed)
     empty = [
         tree.hierarchy.paths[c] for c in tree.hierarchy.sub_concepts if not (tree.labels[:, c] == 1).any()
     ]
     state = replace(state, tree=tree, answered=levels, network=None)
-    return state.reshaped(drop(tree, empty if is_found else [])), offered
+    return state.reshaped(drop(tree, empty if is_found else [], release=not state.of_scenes)), offered
 
 # %% ../../nbs/api/estimator/updating.ipynb #6b7b02bd
 def _read(state: State, old: Array, rows: Rows, keys: Array, sketches: Array | None) -> tuple[Array, ...]:

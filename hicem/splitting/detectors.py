@@ -15,7 +15,8 @@ from ..support.storage import Array
 # %% ../../nbs/api/splitting/detectors.ipynb #3d9effcf
 def responses(vectors: Array, detectors: Array) -> Array:
     "The (pictures, regions, kinds) log-odds. Each of the (kinds, width + 1) `detectors` ends in its bias."
-    scores = (vectors @ detectors[:, :-1].T + detectors[:, -1]).astype(np.float64)
+    # In single precision another processor would round otherwise, and not recognise the training rows.
+    scores = vectors.astype(np.float64) @ detectors[:, :-1].T.astype(np.float64) + detectors[:, -1]
     highest = scores.max(-1, keepdims=True, initial=0)
     odds = np.exp(scores - highest)
     others = odds.sum(-1, keepdims=True) - odds + np.exp(-highest)

@@ -21,6 +21,7 @@ from ..backbones.base import Backbone
 from ..backbones.encoder import ImageEncoder
 from ..estimator.classifier import Estimator
 from ..estimator.describing import Examples
+from ..estimator.fine import every_leaf
 from ..estimator.pictures import regions
 from ..estimator.scenes import heat_map
 from ..explain.regions import cropped, small_jpeg, spotlight
@@ -153,6 +154,9 @@ class Exhibits(_Worded):
             card["groups"] = [
                 paths[own[number]] for own in now.leaves.values() if is_own and own[number] >= 0
             ]
+            if is_own and now.state.of_scenes:
+                (shown,) = every_leaf(now.model.hierarchy_, now.state.tree.labels[[number]] == 1)
+                card["groups"] = [paths[column] for column in np.flatnonzero(shown)]
             card["answered"] = bool(is_own and answered[number])
             card["predicted"] = bool(is_own and predicted[number])
             card["confirmed"] = bool(is_own and confirmed[number])

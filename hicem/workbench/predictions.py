@@ -37,6 +37,7 @@ def doubtful_first(model: Estimator, holdings: Holdings) -> list[dict[str, Any]]
     found, taught = leaf_columns(state, concepts), leaf_columns(state, label_scores(state))
     for name, leaves in found.items():
         is_other = (leaves[:size] != taught[name]) & (taught[name] >= state.tree.hierarchy.n_top)
+        is_other &= concepts[np.arange(size), taught[name]] <= 0.5  # several children may be present
         meant[:size][is_other] = taught[name][is_other]
     differs = meant >= 0
     if state.by_class:

@@ -172,7 +172,7 @@ CASES = {
     "MNIST-ADD": Entry(partial(with_bank, "MNIST-ADD"), f1=0.85),
     "SHAPES": Entry(partial(with_bank, "SHAPES"), f1=0.80),
     "ImageNet": Entry(partial(photographs, wordnet_families), lead=0.15),
-    "PseudoKitchens": Entry(partial(with_bank, "PseudoKitchens")),  # never used for tuning
+    "PseudoKitchens": Entry(partial(with_bank, "PseudoKitchens")),
     **{f"Synthetic, {noise}": Entry(partial(synthetic, noise), unsplit=0.9) for noise in NOISES},
     **{
         f"Synthetic classes, {noise}": Entry(partial(synthetic, noise, exclusive=True), unsplit=0.9)
