@@ -157,3 +157,11 @@ def test_the_published_records_are_of_held_out_examples_and_three_seeds():
     assert paths
     for record in (load_json(path, "benchmark") for path in paths):
         assert record["split"] == "test" and [trial["seed"] for trial in record["trials"]] == [0, 1, 2]
+
+
+def test_real_kinds_stay_although_the_other_concepts_also_tell_them_apart():
+    rng, kinds = np.random.default_rng(1), np.arange(480) % 8
+    features = 0.8 * rng.normal(size=(8, 20))[kinds] + rng.normal(size=(480, 20))
+    concepts = np.column_stack([kinds < 4, kinds >= 4, kinds % 2 == 0, kinds % 4 < 2]).astype(int)
+    model = HiCEMClassifier(max_epochs=1, random_state=0).fit(features, kinds < 4, concepts=concepts)
+    assert len(model.sub_concepts_) >= 12  # of 16
