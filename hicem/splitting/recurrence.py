@@ -25,7 +25,7 @@ def _held_out_scores(inputs: Array, children: Array) -> Array:
     return np.asarray(np.max(scores, axis=0))
 
 # %% ../../nbs/api/splitting/recurrence.ipynb #b9f58735
-_LEAST, _ENOUGH, _NEARLY, _EXACTLY, _ROWS = 0.5, 0.75, 0.95, 0.99, 2000
+_LEAST, _SLACK, _ROWS = 0.5, 0.1, 2000
 
 
 def recurring(space: Space, members: Array, found: Selection, seed: int) -> Selection:
@@ -37,7 +37,7 @@ def recurring(space: Space, members: Array, found: Selection, seed: int) -> Sele
         _held_out_scores(inputs[rows].astype(np.float32), found.labels[rows])
         for inputs in (space.points, space.concepts)
     )
-    kept = seen >= np.where(told >= _EXACTLY, _NEARLY, told.clip(_LEAST, _ENOUGH))
+    kept = seen >= np.maximum(_LEAST, told - _SLACK)
     if kept.all():
         return found
     if kept.sum() < 2:
