@@ -51,10 +51,13 @@ def _mean_size(parents: Sequence[Curves]) -> float:
     silhouette, cohesion = np.average(measured, 0, members)
     scores = silhouette.clip(min=1e-4) * cohesion**_COHESION
     size = np.exp(np.average(np.log(sizes), weights=(scores / scores.max()) ** _SHARPNESS))
-    is_level = (sizes >= size / _FURTHER) & (silhouette >= _LEVEL * silhouette[np.abs(sizes - size).argmin()])
-    has_many = np.average(members, weights=members) / size > _MANY
     unblurred = max(MIN_SUPPORT, size * min(1, size / _FEW) ** _BLUR)
-    return float(sizes[is_level & has_many].min(initial=unblurred))
+    least = (
+        min(unblurred, size / _FURTHER) if np.average(members, weights=members) / size > _MANY else unblurred
+    )
+    finer = np.append(sizes[sizes >= least], unblurred)
+    at_peak, *others = silhouette[np.abs(sizes - np.append(size, finer)[:, None]).argmin(1)]
+    return float(finer[np.array(others) >= _LEVEL * at_peak].min(initial=size))
 
 # %% ../../nbs/api/splitting/counts.ipynb #2c7cf03b
 _SPREAD, _EXCEPTIONS, _NEAR, _ODDS = 0.1, 0.1, 0.25, 20
@@ -73,6 +76,7 @@ def _one_size(parents: Sequence[Curves], mean_size: float) -> float | None:
 # %% ../../nbs/api/splitting/counts.ipynb #b076372d
 _USUAL_LOSS = 0.07  # of cohesion, as the count grows by a factor of e
 _TRUST = 6  # in a parent's own evidence, against the mean size
+_PLAIN = 0.35  # a silhouette; below this it says little of one parent's count
 _GROWTH = 1.2  # of the expected count with the parent's size; at 1, small parents of one kind are split
 
 
@@ -88,6 +92,7 @@ def choose_counts(parents: Sequence[Curves]) -> tuple[list[int], str]:
         else:
             expected = typical / mean_size * (parent.size / typical) ** _GROWTH
             evidence = parent.cohesion + _USUAL_LOSS * np.log(parent.counts)
+            evidence += parent.silhouette.clip(min=_PLAIN) / 3
             merit = _TRUST * evidence - np.log(parent.counts / expected) ** 2
         return int(parent.counts[np.where(parent.counts >= parent.least, merit, -np.inf).argmax()])
 
