@@ -3982,6 +3982,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'hicem/splitting/varieties.py'),
                                            'hicem.splitting.varieties._is_settled': ( 'api/splitting/varieties.html#_is_settled',
                                                                                       'hicem/splitting/varieties.py'),
+                                           'hicem.splitting.varieties._is_shared': ( 'api/splitting/varieties.html#_is_shared',
+                                                                                     'hicem/splitting/varieties.py'),
                                            'hicem.splitting.varieties._overlapping': ( 'api/splitting/varieties.html#_overlapping',
                                                                                        'hicem/splitting/varieties.py'),
                                            'hicem.splitting.varieties.as_selection': ( 'api/splitting/varieties.html#as_selection',

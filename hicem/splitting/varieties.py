@@ -11,7 +11,7 @@ import numpy as np
 from .counts import Curves, choose_counts, curves
 from .cuts import Cutter, stability, typicality
 from .overlaps import MAX_CHILDREN, MIN_SHARE, find_overlaps
-from .partitions import lumpiness
+from .partitions import group_means, lumpiness
 from .selection import MIN_SUPPORT, Selection
 from .views import Space
 from ..support.progress import progress
@@ -47,6 +47,20 @@ def _overlapping(space: Space, members: Array, most: int, least_share: float, se
     found = find_overlaps(space.points[rows], space.points[space.controls(members)], most, seed, least_share)
     return found and Selection.largest_first(len(members), rows, *found[:2], "overlapping")
 
+# %% ../../nbs/api/splitting/varieties.ipynb #3b80863c
+_APART, _SPECIFIC = 0.5, 2  # a share of the variance along those directions; times the controls' variance
+
+
+def _is_shared(space: Space, members: Array, sample: Array, groups: Array) -> bool:
+    "Whether the controls vary as the `groups` of the `members` do. `sample` has positions among the members."
+    rows, controls = np.flatnonzero(members)[sample], space.controls(members)
+    if not len(controls):
+        return False
+    own, others = space.points[rows], space.points[controls]
+    means = group_means(own - own.mean(0), groups[sample])
+    between, here, there = ((part @ means.T).var(0) for part in (means[groups[sample]], own, others))
+    return bool((here < _SPECIFIC * there).all() and (between / here.clip(min=1e-12)).mean() > _APART)
+
 # %% ../../nbs/api/splitting/varieties.ipynb #162c8ff4
 def find_varieties(
     space: Space,
@@ -75,5 +89,8 @@ def find_varieties(
             _DECISIVE_SHARE if count > 1 else MIN_SHARE,
         )
         overlapping = _overlapping(space, members, max_children or MAX_CHILDREN, share, seed)
-        found[column] = overlapping or as_selection(cutter, members, cutter.groups(count), strategy)
+        if overlapping:
+            found[column] = overlapping
+        elif not _is_shared(space, members, cutter.sample, groups := cutter.groups(count)):
+            found[column] = as_selection(cutter, members, groups, strategy)
     return found
