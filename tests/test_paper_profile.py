@@ -119,7 +119,7 @@ def test_without_a_bank_sub_concepts_are_selected_named_and_described(data, tmp_
         backgrounds["Names, best first"], backgrounds["Commonest classes"], strict=True
     ):
         colours.add(colour := re.search(r"background is (\w+)", names)[1])
-        assert classes.count(f"on {colour} (") == 3
+        assert classes.count(f"on {colour} (") == classes.count(" on ") > 0
     assert len(colours) == 4
     (record,) = results.records
     assert "sae" not in record.setup["settings"] and record.setup["settings"]["sides"] == "positive"
