@@ -70,9 +70,10 @@ def _spread_labels(
     sources /= sources.sum(0).clip(min=1) ** 0.5
     stays, is_open = found.copy(), np.isin(found, found[given >= 0])
     for child in np.unique(found):
-        said, own = np.unique(given[(found == child) & (given >= 0)]), found == child
+        own = found == child
+        said = np.unique(given[answered := own & (given >= 0)])
         least = np.quantile(typical[own], 0.5 if np.isin(said, found).all() else _ODDEST)
-        if has_answers[child] or not provisional[child] or (typical[own & (given >= 0)] < least).all():
+        if has_answers[child] or not provisional[child] or (typical[answered] < least).all():
             rest = own & (known < 0)
             sources[rest, child] += (1 if has_answers[child] else 2) / max(1, rest.sum())
         elif len(said) == 1:

@@ -9,7 +9,7 @@ __all__ = ['priorities', 'questions', 'spread']
 import numpy as np
 from scipy import linalg
 
-from .cuts import Cutter, typicality
+from .cuts import Cutter, among_latest, typicality
 from .partitions import group_means, on_sphere, scatter
 from .views import nearest, walk
 from ..support.storage import Array, fingerprint
@@ -35,15 +35,7 @@ def _neighbours(view: Array) -> Array:
     return nearest(on_sphere(view), min(5, len(view) // 4) or 1).astype(np.int32)
 
 
-_kept: dict[str, Array] = {}  # by a digest of the view, the last used last
-
-
-def _kept_neighbours(view: Array) -> Array:
-    near = _kept.pop(key := fingerprint(view), None)
-    _kept[key] = near = _neighbours(view) if near is None else near
-    for old in [*_kept][:-32]:
-        _kept.pop(old, None)
-    return near
+_kept: dict[str, Array] = {}  # by a digest of the view
 
 # %% ../../nbs/api/splitting/spreading.ipynb #d2887b31
 def _warmest(view: Array, near: Array, sources: Array) -> Array:
@@ -57,7 +49,8 @@ def _warmest(view: Array, near: Array, sources: Array) -> Array:
 
 def spread(view: Array, sources: Array) -> Array:
     "Each member's label, from the (members, labels) weights of what is known."
-    groups = _warmest(view, _kept_neighbours(view), sources)
+    near = among_latest(_kept, fingerprint(view), lambda: _neighbours(view), 32)
+    groups = _warmest(view, near, sources)
     within = scatter(view - group_means(view, groups)[groups])
     variances, axes = linalg.eigh(within + (within.diagonal().mean() or 1) * np.eye(len(within)))
     better = view @ (axes / variances**0.5)
