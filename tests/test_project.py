@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from graphlib import TopologicalSorter
+from importlib.metadata import distributions
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import nbformat
 import pytest
 from check_exports import export_faults, read_modules
 from conftest import QUICK
+from packaging.specifiers import SpecifierSet
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTEBOOKS = [path for path in sorted(ROOT.glob("nbs/**/*.ipynb")) if ".ipynb_checkpoints" not in path.parts]
@@ -286,6 +288,13 @@ def test_make_says_which_python_it_needs(make, tmp_path):
     result = make("test", "PYTHON=no-such-python")
     assert result.returncode != 0 and "Python 3.11" in result.stderr
     assert not (tmp_path / ".venv").exists()
+
+
+def test_every_pin_installs_on_the_earliest_python_3_11():
+    pins = set((ROOT / "constraints.txt").read_text().lower().replace("_", "-").splitlines())
+    needs = {f"{d.name}=={d.version}": d.metadata.get("Requires-Python", "") for d in distributions()}
+    pinned = {pin: python for pin, python in needs.items() if pin.lower().replace("_", "-") in pins}
+    assert pinned and not [pin for pin, python in pinned.items() if "3.11.0" not in SpecifierSet(python)]
 
 
 def test_an_interrupted_install_starts_again(make, tmp_path):
