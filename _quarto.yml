@@ -116,7 +116,6 @@ website:
             - api/splitting/cuts.ipynb
             - api/splitting/counts.ipynb
             - api/splitting/overlaps.ipynb
-            - api/splitting/recurrence.ipynb
             - api/splitting/spreading.ipynb
             - api/splitting/matching.ipynb
             - api/splitting/keeping.ipynb

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score, f1_score
 
-from hicem import HiCEMClassifier
 from hicem.splitting.cuts import Cutter
 from hicem.splitting.varieties import find_varieties
 from hicem.splitting.views import make_space
@@ -160,9 +159,26 @@ def test_the_published_records_are_of_held_out_examples_and_three_seeds():
         assert record["split"] == "test" and [trial["seed"] for trial in record["trials"]] == [0, 1, 2]
 
 
-def test_plain_kinds_stay_although_the_other_concepts_also_tell_them_apart():
-    rng, kinds = np.random.default_rng(1), np.arange(480) % 8
-    features = rng.normal(size=(8, 20))[kinds] + rng.normal(size=(480, 20))
-    concepts = np.column_stack([kinds < 4, kinds >= 4, kinds % 2 == 0, kinds % 4 < 2]).astype(int)
-    model = HiCEMClassifier(max_epochs=1, random_state=0).fit(features, kinds < 4, concepts=concepts)
-    assert len(model.sub_concepts_) >= 12  # of 16
+def test_other_concepts_that_tell_the_kinds_apart_cost_no_children():
+    kinds, alone, beside = np.arange(480) % 8, 0, 0
+    concepts = np.column_stack([kinds < 4, kinds >= 4, kinds % 2 == 0, kinds % 4 < 2])
+
+    def children(features, known):
+        found = find_varieties(make_space(features, known, 0), known, None, 0)
+        return len(found[0].support) + len(found[1].support)
+
+    for rng in map(np.random.default_rng, range(1, 7)):
+        features = rng.normal(size=(8, 20))[kinds] + rng.normal(size=(480, 20))
+        alone, beside = alone + children(features, concepts[:, :2]), beside + children(features, concepts)
+    assert beside >= 0.95 * alone and alone >= 36  # of 48
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_labels_that_a_parents_features_do_not_show_make_no_children(seed):
+    rng = np.random.default_rng(seed)
+    concepts = rng.random((600, 4)) < 0.5
+    hidden = concepts[:, :1]  # the first concept hides the others
+    features = rng.normal(size=(600, 40)) + np.hstack([hidden, concepts[:, 1:] & ~hidden]) @ rng.normal(
+        size=(4, 40)
+    )
+    assert not len(find_varieties(make_space(features, concepts, 0), concepts, None, 0)[0].support)

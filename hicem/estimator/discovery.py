@@ -20,7 +20,6 @@ from ..splitting.candidates import Candidates, check_sides, split_side
 from ..splitting.copies import Copies, first_equal
 from ..splitting.cuts import kept_cutter
 from ..splitting.keeping import keep_candidates
-from ..splitting.recurrence import recurring
 from ..splitting.registry import as_splitter, find_splitter
 from ..splitting.sae import BatchTopKSAE
 from ..splitting.selection import MIN_SUPPORT, Selection
@@ -109,9 +108,7 @@ def _together(
     }
     rest = [side for side in sides if side not in found]
     parents = present[:, [side.concept for side in rest]] == [side.positive for side in rest]
-    varieties = find_varieties(space, parents, selection.get("max_children"), seed)
-    for side, members, children in zip(rest, parents.T, varieties, strict=True):
-        found[side] = recurring(space, members, children, seed)
+    found |= zip(rest, find_varieties(space, parents, selection.get("max_children"), seed), strict=True)
     return {side: children.take(standing) for side, children in found.items()}
 
 # %% ../../nbs/api/estimator/discovery.ipynb #46f833f1

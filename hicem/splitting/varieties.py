@@ -61,6 +61,18 @@ def _is_shared(space: Space, members: Array, sample: Array, groups: Array) -> bo
     between, here, there = ((part @ means.T).var(0) for part in (means[groups[sample]], own, others))
     return bool((here < _SPECIFIC * there).all() and (between / here.clip(min=1e-12)).mean() > _APART)
 
+# %% ../../nbs/api/splitting/varieties.ipynb #8bbc1a2b
+_WITHIN = 0.95
+
+
+def _is_borrowed(space: Space, members: Array, children: Array) -> bool:
+    "Whether all the (examples, children) `children` but one lie within concepts that lie within the parent."
+    concepts = space.concepts[:, :-1]
+    inside = concepts[members].sum(0)
+    nested = concepts[:, (inside >= _WITHIN * concepts.sum(0)) & (inside < _WITHIN * members.sum())]
+    own = sum((nested[child].mean(0) < _WITHIN).all() for child in children.T)
+    return bool(own < 2 and (concepts[members].sum(1) > 1).any())
+
 # %% ../../nbs/api/splitting/varieties.ipynb #162c8ff4
 def find_varieties(
     space: Space,
@@ -93,4 +105,6 @@ def find_varieties(
             found[column] = overlapping
         elif not _is_shared(space, members, cutter.sample, groups := cutter.groups(count)):
             found[column] = as_selection(cutter, members, groups, strategy)
+        if _is_borrowed(space, members, found[column].labels):
+            found[column] = Selection.none(len(members))
     return found

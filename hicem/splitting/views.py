@@ -47,6 +47,7 @@ def in_one_unit(features: Array) -> Array:
 # %% ../../nbs/api/splitting/views.ipynb #23901869
 _COMPONENTS, _AXES, _CONTROLS = 256, 40, 5000  # the size of the search
 _RIDGE = 1.5  # r: without it, any faint direction that the controls happen to lack would lead
+_BESIDE = 30  # b: with much more, a few doubly labelled rows would turn the view
 
 
 def _effects(concepts: Array, points: Array) -> Array:
@@ -74,21 +75,18 @@ class Space(NamedTuple):
         controls, own = self.controls(members), self.points[members]
         here, there = self.concepts[members], self.concepts[controls]
         shared = here.any(0) & ~here.all(0) & there.any(0) & ~there.all(0)
-        if shared.any():
-            shared[-1] = True
-            own -= here[:, shared] @ _effects(there[:, shared], self.points[controls])
+        shared[-1] = shared.any()
+        shifts = _effects(there[:, shared], self.points[controls])
+        beside = shifts.T @ scatter(here[:, shared] - here[:, shared].mean(0)) @ shifts
         own -= own.mean(0)
         elsewhere = scatter(self.points[controls] - sparse.csr_array(there) @ self.effects).astype(np.float64)
         ridge, width = _RIDGE * elsewhere.diagonal().mean() + 1e-4 * own.var() or 1.0, len(elsewhere)
-        things = np.clip(here[:, :-1].sum() / max(1, len(here)), 1, 2)
-        things /= (
-            1 if len(controls) else 2
-        )  # a parent of everything also spends axes on what classes would tell
+        # A parent of everything also spends axes on what classes would tell.
+        things = np.clip(here[:, :-1].sum() / max(1, len(here)), 1, 2) / (1 if len(controls) else 2)
         leading = max(0, width - round(_AXES / things)), width - 1
-        axes = linalg.eigh(scatter(own), elsewhere + ridge * np.eye(width), subset_by_index=leading)[1][
-            :, ::-1
-        ]
-        return own @ axes.astype(np.float32), axes.T @ elsewhere @ axes
+        avoided = elsewhere + _BESIDE * beside + ridge * np.eye(width)
+        axes = linalg.eigh(scatter(own), avoided, subset_by_index=leading)[1][:, ::-1]
+        return own @ axes.astype(np.float32), axes.T @ (elsewhere + beside) @ axes
 
     def view(self, members: Array) -> Array:
         "The (members, axes) centred coordinates."

@@ -35,7 +35,7 @@ STAGE_VERSIONS = {
     "sae": 1,
     "clustering": 1,
     "matching": 1,
-    "selection": 2,
+    "selection": 3,
     "label-free": 1,
     "post-hoc": 1,
     "record": 6,
