@@ -68,10 +68,11 @@ _WITHIN = 0.95
 def _is_borrowed(space: Space, members: Array, children: Array) -> bool:
     "Whether all the (examples, children) `children` but one lie within concepts that lie within the parent."
     concepts = space.concepts[:, :-1]
+    if (concepts[members].sum(1) < 2).all():  # as with classes, which never occur together
+        return False
     inside = concepts[members].sum(0)
     nested = concepts[:, (inside >= _WITHIN * concepts.sum(0)) & (inside < _WITHIN * members.sum())]
-    own = sum((nested[child].mean(0) < _WITHIN).all() for child in children.T)
-    return bool(own < 2 and (concepts[members].sum(1) > 1).any())
+    return bool(sum((nested[child].mean(0) < _WITHIN).all() for child in children.T) < 2)
 
 # %% ../../nbs/api/splitting/varieties.ipynb #162c8ff4
 def find_varieties(
