@@ -1,5 +1,6 @@
 """The two recipes of the paper, and what their records say of themselves."""
 
+from collections import defaultdict
 from dataclasses import replace
 from itertools import product
 
@@ -8,16 +9,17 @@ import pytest
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import accuracy_score, precision_score, roc_auc_score
 
-from hicem.paper.names import Method
+from hicem.paper.names import Method, as_written
 from hicem.paper.records import load_results
 from hicem.paper.run import cost
 from hicem.paper.run.discovery import cem_sides, discover_with_sae
 from hicem.paper.run.parameters import make_request
-from hicem.paper.run.plan import make_plan
+from hicem.paper.run.plan import make_plan, survey
 from hicem.paper.run.profiles import PROFILES
 from hicem.paper.run.runner import run_plan
 from hicem.paper.run.scoring import auc_by_batch
 from hicem.paper.run.stages import Trial
+from hicem.paper.show.claims import CLAIMS
 from hicem.paper.show.tables import results_table
 from hicem.splitting.sae import BatchTopKSAE
 
@@ -120,3 +122,17 @@ def test_the_full_profile_has_the_papers_autoencoder():
     for experiment in PROFILES["full"].experiments:
         sae = BatchTopKSAE(**experiment.sae)
         assert (sae.dict_size, sae.k, sae.epochs, sae.aux_k, sae.aux_weight) == (12288, 32, 300, 512, 1 / 32)
+
+
+def seeds_by_row(folder, seeds=None):
+    found = defaultdict(list)
+    for job in survey(make_request("full", "MNIST-ADD", seeds, None, "cpu", folder, folder)).jobs:
+        found[job.method].append(job.seed)
+    return found
+
+
+def test_the_rows_that_verdicts_read_get_ten_seeds_unless_the_user_names_some(tmp_path):
+    measures = [c.test[0] for claims in CLAIMS.values() for c in claims if not isinstance(c.test, str)]
+    judged, found = {row for m in measures for row in (m.method, m.rival)}, seeds_by_row(tmp_path)
+    assert found == {row: [*range(10 if as_written(row) in judged else 3)] for row in found}
+    assert seeds_by_row(tmp_path, "2,4,6,8") == {row: [2, 4, 6, 8] for row in found}

@@ -43,7 +43,7 @@ class StoredFeatures:
 
     def status(self) -> str:
         "A line for the plan of a run."
-        return f"stored features of {self.name}"
+        return f"{self.name}: nothing to encode"
 
 # %% ../../nbs/api/backbones/stored.ipynb #c5dd180f
 _SHARDS_PER_PIECE = 16

@@ -11,7 +11,10 @@ import numpy as np
 from fine_tasks import in_families, wordnet_families
 
 from hicem import ImageEncoder
+from hicem.datasets.base import Sizes
 from hicem.datasets.imagenet import imagenet
+from hicem.datasets.mnist_add import mnist_add, official_digits
+from hicem.datasets.shapes import shapes
 from hicem.hierarchy import Side
 from hicem.paper.run.parameters import make_request
 from hicem.paper.run.profiles import by_name
@@ -45,13 +48,19 @@ BACKBONES = {
     "ImageNet": "dinov2-small-112",
 }
 
+SIZES = Sizes(validation=1000, test=2000)
+LOADERS = {
+    "MNIST-ADD": lambda sources: mnist_add(official_digits(sources.folder / "mnist"), SIZES),
+    "SHAPES": lambda sources: shapes(SIZES),
+}
+
 
 def encoded(name, data_dir):
-    "A dataset of the full profile, its backbone's name and its features, through that profile's cache."
+    "A dataset, its backbone's name and its features, through the full profile's cache."
     request = make_request("full", name, data_dir=data_dir, allow_partial=True)
     (experiment,) = request.profile.experiments
     make_backbone = by_name(BACKBONES[name]) if name in BACKBONES else experiment.backbones["main"]
-    dataset, backbone = experiment.load(request.sources), make_backbone(request.sources)
+    dataset, backbone = LOADERS.get(name, experiment.load)(request.sources), make_backbone(request.sources)
     space = Workspace(experiment, dataset, {"main": backbone}, request.folder / "cache", request.device)
     return dataset, backbone.name, space.raw_features("main")
 

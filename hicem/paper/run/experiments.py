@@ -48,6 +48,7 @@ class Experiment:
     head: str = "linear"
     sides: str = "both"  # or "positive"
     max_seeds: Mapping[str, int] = field(default_factory=dict)  # for methods too costly to repeat
+    more_seeds: Mapping[str, int] = field(default_factory=dict)  # counted from 0, unless the user names some
     departures: str = ""  # from the paper's settings, in words, for the notes under each table
     stage_departures: Mapping[str, str] = field(
         default_factory=dict
@@ -83,3 +84,4 @@ class Profile:
     seeds: tuple[int, ...] = (0, 1, 2)
     absent: Mapping[str, str] = field(default_factory=dict)  # why each other dataset is left out
     side_by_side: bool = False  # whether it is small enough for each core to run a seed of its own
+    template: Experiment | None = None  # the settings that a user's own dataset gets

@@ -112,5 +112,5 @@ def extended(profile: Profile) -> Profile:
     "`profile` with the registered datasets, and without the splitters where it has no bank for them."
     rows, reason = _splitter_recipes(), "there is no concept bank"
     own = [skipping(e, rows, reason) if e.dataset == "ImageNet" else e for e in profile.experiments]
-    added = [adapt(e) for adapt in _datasets.values() for e in own if e.dataset == "SHAPES"]
+    added = [adapt(profile.template) for adapt in _datasets.values() if profile.template]
     return replace(profile, experiments=(*own, *added))

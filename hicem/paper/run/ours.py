@@ -10,7 +10,7 @@ from ...models.obedient import ObedientHiCEM
 from .discovery import cem_sides, discover_with_sae
 from .stages import Trial
 from ...splitting.bank import Discovery
-from ...splitting.cleaning import as_usual, clean_labels, look_right, with_gaps_filled
+from ...splitting.cleaning import as_usual, clean_labels, look_right, relabel_by_class
 
 # %% ../../../nbs/api/paper/run/ours.ipynb #9bf8d7cf
 REGULARISERS = {"feature_dropout": 0.15, "side_dropout": True}
@@ -20,7 +20,10 @@ def fit_ours(trial: Trial) -> tuple[ObedientHiCEM, Discovery]:
     "The trained model, and its sub-concepts with their cleaned labels."
     found = discover_with_sae(trial, cem_sides(trial))
     tree, (features, classes, discovered) = found.hierarchy, trial.examples("train", found.labels)
-    cleaned = with_gaps_filled(tree, features, classes, clean_labels(tree, features, classes, discovered))
+    cleaned = clean_labels(tree, features, classes, discovered)
+    if not look_right(tree, classes, cleaned):
+        relabelled = relabel_by_class(tree, features, classes, discovered)
+        cleaned = relabelled if look_right(tree, classes, relabelled) else cleaned
     found = found._replace(labels=cleaned[:, tree.n_top :].bool().numpy())
     model = trial.fit(ObedientHiCEM, tree, found.labels, options=REGULARISERS)
     assert isinstance(model, ObedientHiCEM)

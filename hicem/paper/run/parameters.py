@@ -110,6 +110,8 @@ def make_request(
         raise ValueError(f"The {profile} profile has no {name}: {chosen.absent[name]}.")
     head, sides = one_of("head", head, ["linear", "mlp"]), one_of("sides", sides, ["both", "positive"])
     experiments = tuple(replace(e, head=head, sides=sides) for e in chosen.experiments if e.dataset in names)
+    if seeds is not None:
+        experiments = tuple(replace(experiment, more_seeds={}) for experiment in experiments)
     chosen = replace(chosen, experiments=experiments, seeds=chosen.seeds if seeds is None else _seeds(seeds))
 
     download, allow_partial = _flag("download", download), _flag("allow_partial", allow_partial)

@@ -87,7 +87,8 @@ def _jobs(request: Request, workspace: Workspace, method: str) -> list[Job]:
         [setup, method, dict(dataset.class_attributes), STAGE_VERSIONS, recipe.code],
     )
     setup["versions"] = library_versions()  # a record keeps those that made it
-    for seed in request.profile.seeds[: workspace.experiment.max_seeds.get(method)]:
+    usual = request.profile.seeds[: workspace.experiment.max_seeds.get(method)]
+    for seed in range(workspace.experiment.more_seeds.get(method, 0)) or usual:
         key, finished = fingerprint(inputs, seed), None
         with suppress(FileNotFoundError, UnreadableFile):
             stored = load_record(record_path(request.folder, dataset.name, method, seed))
@@ -113,6 +114,15 @@ class Plan:
         self.not_run |= {(dataset, method): f"{what} could not be had" for method in methods}
 
 
+def _prepare_naming(space: Workspace, sources: Sources) -> None:
+    role = space.experiment.role_for("names")
+    if role != "main" or text_model(space, role):
+        words = vocabulary(sources.folder, allow_download=sources.download_data)
+        # After the words, since without them the weights would be fetched in vain.
+        space.backbones = {role: space.experiment.backbones[role](sources), **space.backbones}
+        space.vocabulary = words
+
+
 def _add(plan: Plan, experiment: Experiment) -> None:
     request, sources, name, backbones = plan.request, plan.request.sources, experiment.dataset, {}
     plan.not_run |= {(name, method): reason for method, reason in experiment.skipped.items()}
@@ -121,8 +131,7 @@ def _add(plan: Plan, experiment: Experiment) -> None:
         dataset = experiment.load(sources)
     except MissingData as error:
         return plan.leave_out(name, methods, error, "a usable copy of the dataset")
-    naming = [experiment.role_for("names")] * any(recipe.names for recipe in methods.values())
-    for role in dict.fromkeys([*_roles(experiment, methods.values()), *naming]):
+    for role in _roles(experiment, methods.values()):
         try:
             backbones[role] = experiment.backbones[role](sources)
         except MissingData as error:
@@ -134,14 +143,14 @@ def _add(plan: Plan, experiment: Experiment) -> None:
             workspace.phrases = load_phrases(dataset, sources.folder, allow_download=sources.download_data)
         except MissingData as error:
             plan.leave_out(name, textual, error, "its list of phrases")
-    if naming and text_model(workspace, naming[0]):
+    if any(recipe.names for recipe in methods.values()):
         try:
-            workspace.vocabulary = vocabulary(sources.folder, allow_download=sources.download_data)
+            _prepare_naming(workspace, sources)
         except MissingData as error:
             plan.missing.append(f"{name}'s names, without which the rest goes on: {error}")
     runnable = [method for method in methods if (name, method) not in plan.not_run]
     jobs = [job for method in runnable for job in _jobs(request, workspace, method)]
-    plan.jobs += sorted(jobs, key=lambda job: request.profile.seeds.index(job.seed))
+    plan.jobs += sorted(jobs, key=lambda job: job.seed)
 
 
 def survey(request: Request) -> Plan:
@@ -158,6 +167,8 @@ def _dataset_lines(request: Request, jobs: list[Job]) -> list[str]:
     dataset, recipes = space.dataset, request.recipes
     roles = _roles(space.experiment, [recipes[job.method] for job in pending])
     lines = list(dict.fromkeys(f"    {space.source(role).status()}" for role in roles))
+    if most := max(space.experiment.more_seeds.get(job.method, 0) for job in jobs):
+        lines.append(f"    {most} seeds for the rows that verdicts read")
     if pending:
         lines.append("    to run: " + ", ".join(dict.fromkeys(job.method for job in pending)))
     covers = f" ({dataset.coverage})" if dataset.coverage else ""

@@ -8,7 +8,6 @@ __all__ = ['WITHOUT_BANK', 'NEED_CLIP', 'SIGLIP_CUTOFFS', 'PROFILES', 'by_name',
 # %% ../../../nbs/api/paper/run/profiles.ipynb #58579deb
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from ...backbones.base import Backbone
@@ -23,8 +22,10 @@ from ...datasets.imagenet import imagenet
 from ...datasets.mnist_add import bundled_digits, mnist_add, official_digits
 from ...datasets.pseudokitchens import pseudokitchens
 from ...datasets.shapes import shapes
-from ..names import Method, as_released
+from ..names import VERDICT_SEEDS, Method, as_released
 from .experiments import Experiment, Profile, Sources
+from .shards import SIZES
+from .stored_clip import on_stored_clip
 from .stored_kitchens import STORED_SIZES, stored_kitchens, stored_view
 from ...training import TrainingSettings
 
@@ -35,8 +36,8 @@ def by_name(name: str) -> Callable[[Sources], Backbone]:
     return lambda s: make(s.models, allow_download=s.download_weights)
 
 
-def _official_mnist_add(sizes: Sizes, sources: Sources) -> Dataset:
-    return mnist_add(official_digits(sources.folder / "mnist", allow_download=sources.download_data), sizes)
+def _official_mnist_add(sources: Sources) -> Dataset:
+    return mnist_add(official_digits(sources.folder / "mnist", allow_download=sources.download_data), Sizes())
 
 
 def _permissions(sources: Sources) -> dict[str, bool]:
@@ -80,9 +81,7 @@ def _paper(dataset: str, load: Callable[[Sources], Dataset], **settings: Any) ->
     return skipping(experiment, [Method.TEXT_CEM], "the CEM above has that backbone")
 
 
-_MNIST_ADD = _paper(
-    "MNIST-ADD", partial(_official_mnist_add, Sizes()), skipped={Method.LF_CBM: _FAILED}, training=_WEIGHTED
-)
+_MNIST_ADD = _paper("MNIST-ADD", _official_mnist_add, skipped={Method.LF_CBM: _FAILED}, training=_WEIGHTED)
 _SHAPES = _paper("SHAPES", lambda s: shapes(Sizes()), skipped=_NO_ONE_HOT | _UNWEIGHTED)
 _CUB = _paper("CUB", lambda s: cub(s.folder / "cub", rule=s.cub_rule, **_permissions(s)), training=_BALANCED)
 _AWA2 = _paper(
@@ -107,7 +106,25 @@ _IMAGENET = _paper(
     max_seeds=dict.fromkeys(Method, 1),
     stage_departures={"selection": "sub-concepts chosen by our own selection"},
 )
-_PAPER = Profile("paper", (_MNIST_ADD, _SHAPES, _CUB, _AWA2, _KITCHENS, _IMAGENET))
+_PAPER = Profile("paper", (_MNIST_ADD, _SHAPES, _CUB, _AWA2, _KITCHENS, _IMAGENET), template=_SHAPES)
+
+# %% ../../../nbs/api/paper/run/profiles.ipynb #35a8c0a5
+_JUDGED = [Method.HICEM, Method.CEM, Method.CONTROL, Method.FLAT, Method.LF_CBM, Method.CLUSTERING]
+_JUDGED += [Method.ONE_HOT, Method.UNTRAINED, Method.PARENT, Method.COST]
+
+
+def _fewer_clusters(paper: Experiment) -> Experiment:
+    stated = {**paper.stage_departures, "clustering": "at most 12 clusters"}
+    return replace(paper, clustering={"max_clusters": 12}, stage_departures=stated)
+
+
+def _on_clip(paper: Experiment) -> Experiment:
+    sizes, rows = SIZES[paper.dataset], [*_JUDGED, *map(as_released, _JUDGED)]
+    return replace(
+        on_stored_clip(_fewer_clusters(paper), sizes),
+        more_seeds=dict.fromkeys(rows, VERDICT_SEEDS[paper.dataset]),
+        departures=f"test set cut to {sizes.test:,}",
+    )
 
 # %% ../../../nbs/api/paper/run/profiles.ipynb #610360be
 NEED_CLIP = (Method.LF_CBM, Method.PCBM, Method.PCBM_H, Method.TEXT_CEM)  # or another image-text model
@@ -118,12 +135,7 @@ _CUT = Sizes(validation=1000, test=2000)
 
 def _on_a_cpu(experiment: Experiment, **changes: Any) -> Experiment:
     smaller = replace(
-        experiment,
-        backbones=_SIGLIP,
-        feature_scale=0.3,
-        clustering={"max_clusters": 12},
-        stage_departures={**experiment.stage_departures, "clustering": "at most 12 clusters"},
-        presence_cutoffs=SIGLIP_CUTOFFS,
+        _fewer_clusters(experiment), backbones=_SIGLIP, feature_scale=0.3, presence_cutoffs=SIGLIP_CUTOFFS
     )
     return skipping(replace(smaller, **changes), [Method.COST], "it is timed on the paper's backbone only")
 
@@ -149,7 +161,7 @@ def _stored_with_text(sources: Sources) -> StoredFeatures:
 _STORED = _stored(STORED_SIZES)
 _FEWER = "validation and test sets cut to 1,000 and 2,000"
 _FULL = (
-    _on_resnet(_on_a_cpu(_MNIST_ADD, load=partial(_official_mnist_add, _CUT), departures=_FEWER)),
+    _on_clip(_MNIST_ADD),
     _on_resnet(_on_a_cpu(_SHAPES, load=lambda s: shapes(_CUT), departures=_FEWER)),
     _on_a_cpu(_CUB),
     _on_a_cpu(_AWA2),
@@ -164,7 +176,7 @@ _GRIDS = {"main": by_name("resnet18-fine-grid"), "second": by_name("resnet18-gri
 def _reduced(
     sizes: Sizes, kitchens: Sizes, schedule: dict[str, Any], **changes: Any
 ) -> tuple[Experiment, ...]:
-    full = {experiment.dataset: experiment for experiment in _FULL}
+    full = {experiment.dataset: experiment for experiment in (*_FULL[1:], _on_resnet(_on_a_cpu(_MNIST_ADD)))}
 
     def shortened(dataset: str, **data: Any) -> Experiment:
         training = replace(full[dataset].training, **schedule)
@@ -211,8 +223,8 @@ _LEFT_OUT = [*_TWINS, *_IN_BETWEEN], "the authors' choices are left to the full 
 _NOT_OURS = [Method.OURS], "our own recipe is left to the full profile"
 _QUICK = tuple(skipping(skipping(experiment, *_LEFT_OUT), *_NOT_OURS) for experiment in _QUICK)
 PROFILES = {
-    "smoke": Profile("smoke", _SMOKE, (0, 1), _NO_DOWNLOADS),
-    "quick": Profile("quick", _QUICK, absent=_NO_DOWNLOADS, side_by_side=True),
-    "full": Profile("full", _FULL),
+    "smoke": Profile("smoke", _SMOKE, (0, 1), _NO_DOWNLOADS, template=_SMOKE[1]),
+    "quick": Profile("quick", _QUICK, absent=_NO_DOWNLOADS, side_by_side=True, template=_QUICK[1]),
+    "full": Profile("full", _FULL, template=_on_a_cpu(_SHAPES)),
     "paper": _PAPER,
 }

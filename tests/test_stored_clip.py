@@ -1,4 +1,4 @@
-"""The profiles on CLIP, on synthetic shards: small datasets, encoded by stand-in models."""
+"""Experiments on stored features, with synthetic shards: small datasets, encoded by stand-in models."""
 
 import shutil
 from dataclasses import replace
@@ -10,15 +10,14 @@ from tiny_clip import CAPTIONS, write_tiny_models
 from hicem.datasets.base import Sizes
 from hicem.datasets.mnist_add import bundled_digits, mnist_add
 from hicem.datasets.shapes import shapes
-from hicem.paper.names import Method, as_written
-from hicem.paper.run import shards
-from hicem.paper.run.clip_profiles import FULL_ON_CLIP, JUDGED, QUICK_ON_CLIP, on_stored_clip
+from hicem.paper.names import Method
+from hicem.paper.run import shards, stored_clip
 from hicem.paper.run.encode import drawing_of, encoders, store_features
 from hicem.paper.run.experiments import Sources
 from hicem.paper.run.parameters import make_request
 from hicem.paper.run.plan import make_plan
 from hicem.paper.run.runner import run_plan
-from hicem.paper.show.claims import CLAIMS
+from hicem.paper.run.stored_clip import on_stored_clip
 from hicem.paper.show.illustrations import examples_figure
 from hicem.support.downloads import MissingData
 from hicem.support.storage import load_arrays, save_arrays
@@ -45,10 +44,9 @@ def synthetic_shards(root, monkeypatch):
     monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
 
 
-def plan_for(profile, name, methods, data, output, sizes=SIZES, **changes):
-    request = make_request("smoke", name, 0, methods, "cpu", data, output)
-    (experiment,) = (e for e in profile.experiments if e.dataset == name)
-    experiment = on_stored_clip(experiment, sizes, naming="names" in experiment.backbones)
+def plan_for(name, methods, data, output, sizes=SIZES, **changes):
+    request = make_request("paper", name, 0, methods, "cpu", data, output)
+    experiment = on_stored_clip(*request.profile.experiments, sizes)
     training = replace(experiment.training, max_epochs=15, learning_rate=0.02)
     small = {
         "sae": {"dict_size": 32, "k": 4, "epochs": 2},
@@ -57,14 +55,14 @@ def plan_for(profile, name, methods, data, output, sizes=SIZES, **changes):
     experiments = (replace(experiment, training=training, **small | changes),)
     sources = replace(request.sources, download_weights=False)
     return make_plan(
-        replace(request, profile=replace(profile, experiments=experiments, seeds=(0,)), sources=sources)
+        replace(request, profile=replace(request.profile, experiments=experiments), sources=sources)
     )
 
 
 @pytest.mark.parametrize("name", DATASETS)
 def test_the_first_stored_examples_have_the_datasets_own_labels(name, tmp_path):
     fewer = Sizes(260, 10, 60)
-    stored = plan_for(QUICK_ON_CLIP, name, "cem", tmp_path, tmp_path, fewer).jobs[0].workspace.dataset
+    stored = plan_for(name, "cem", tmp_path, tmp_path, fewer).jobs[0].workspace.dataset
     assert stored.classes == DATASETS[name].classes
     for ours, theirs, size in zip(stored.splits.values(), DATASETS[name].splits.values(), fewer, strict=True):
         for part in ("labels", "concepts", "bank"):
@@ -73,24 +71,25 @@ def test_the_first_stored_examples_have_the_datasets_own_labels(name, tmp_path):
 
 def test_without_weights_the_text_baselines_score_as_they_do_from_the_images(root, tmp_path):
     methods = "lf_cbm,pcbm_h,clustering,hicem"
-    stored = run_plan(plan_for(FULL_ON_CLIP, "SHAPES", methods, tmp_path, tmp_path / "stored"))
+    stored = run_plan(plan_for("SHAPES", methods, tmp_path, tmp_path / "stored"))
     assert len(stored.records) == 4 and "named_by" not in stored.of("SHAPES", Method.HICEM)[0].setup
     live = {role: lambda _, found=found: found for role, found in encoders("SHAPES", Sources(root)).items()}
-    plan = plan_for(FULL_ON_CLIP, "SHAPES", "lf_cbm,pcbm_h", root, tmp_path / "live", backbones=live)
+    plan = plan_for("SHAPES", "lf_cbm,pcbm_h", root, tmp_path / "live", backbones=live)
     for record in run_plan(plan).records:
         (ours,) = stored.of("SHAPES", record.method)
         assert not ours.failure and ours.metrics == pytest.approx(record.metrics, abs=0.05)
 
 
-def test_with_weights_full_names_its_sub_concepts(root, tmp_path):
-    (record,) = run_plan(plan_for(FULL_ON_CLIP, "SHAPES", "hicem", root, tmp_path)).records
+def test_with_weights_the_sub_concepts_are_named(root, tmp_path):
+    (record,) = run_plan(plan_for("SHAPES", "hicem", root, tmp_path)).records
     assert record.sub_concepts and all(set(entry["names"]) <= set(CAPTIONS) for entry in record.sub_concepts)
 
 
-def test_quick_needs_no_file_but_the_shards(tmp_path):
-    plan = plan_for(QUICK_ON_CLIP, "MNIST-ADD", "pcbm,hicem", tmp_path, tmp_path)
-    results = run_plan(plan)
-    assert not plan.missing and len(results.records) == 2
+def test_a_run_needs_no_file_but_the_shards_and_seeks_no_weights_that_it_cannot_use(tmp_path, monkeypatch):
+    monkeypatch.setattr(stored_clip, "clip", lambda *_, **__: pytest.fail("There are no words to encode."))
+    plan = plan_for("MNIST-ADD", "pcbm,hicem", tmp_path, tmp_path)
+    results, (missing,) = run_plan(plan), plan.missing
+    assert "20k.txt" in missing and len(results.records) == 2
     path = results.of("MNIST-ADD", Method.HICEM)[0].sub_concepts[0]["path"]
     (text,) = examples_figure(results, plan.jobs[0].workspace.dataset, path).texts
     assert "needs MNIST" in text.get_text()
@@ -103,17 +102,7 @@ def test_missing_or_foreign_shards_are_named_and_never_replaced(root, tmp_path, 
     arrays, header = load_arrays(path, "features")
     save_arrays(path, "features", arrays, header | {"origin": header["origin"] | {"precision": "float8"}})
     with pytest.raises(ValueError, match=r"test_000000.* other precision"):
-        plan_for(FULL_ON_CLIP, "SHAPES", "cem", root, tmp_path)
+        plan_for("SHAPES", "cem", root, tmp_path)
     path.unlink()
     with pytest.raises(MissingData, match=r"test_000000.*paper\.run\.encode"):
-        plan_for(FULL_ON_CLIP, "SHAPES", "cem", root, tmp_path)
-
-
-def test_every_row_that_a_verdict_compares_gets_the_fixed_number_of_seeds():
-    measures = [c.test[0] for claims in CLAIMS.values() for c in claims if not isinstance(c.test, str)]
-    assert {row for m in measures for row in (m.method, m.rival)} - {None, Method.COST} == JUDGED
-    for experiment in FULL_ON_CLIP.experiments[:5]:
-        most = 10 if experiment.dataset in ("MNIST-ADD", "SHAPES") else 5
-        counts = {row: len(FULL_ON_CLIP.seeds[: experiment.max_seeds[row]]) for row in Method}
-        assert counts == {row: most if as_written(row) in JUDGED else 3 for row in Method}
-        assert experiment.feature_scale is None and experiment.presence_cutoffs == (0.26,)
+        plan_for("SHAPES", "cem", root, tmp_path)
