@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ..names import Method, project_root
-from ..records import Results, load_results, record_path, save_results
+from ..records import Record, Results, load_results, record_path, save_results
 from ..reported import all_results
 from .report import run_results_notebooks
 from .tables import headline_table
@@ -21,9 +21,26 @@ from ...support.storage import atomic_path, write_text
 from ...support.text_files import csv_text
 
 # %% ../../../nbs/api/paper/show/publish.ipynb #1fbc9a04
+def _comparable(one: Record, other: Record) -> bool:
+    first, second = (record.setup.get("backbones", {}) for record in (one, other))
+    return all(first[role] == second[role] for role in first.keys() & second.keys()) and all(
+        one.setup.get(name) == other.setup.get(name) for name in ("profile", "source", "coverage", "sizes")
+    )
+
+
 def merged(published: Results, new: Results) -> Results:
     "`published`, with the cells that `new` has records for replaced."
-    records = (*(r for r in published.records if not new.of(r.dataset, r.method)), *new.records)
+    kept = [record for record in published.records if not new.of(record.dataset, record.method)]
+    outdated = {
+        r.dataset for r in kept for n in new.records if n.dataset == r.dataset and not _comparable(r, n)
+    }
+    for record in kept:
+        if record.dataset in outdated and (record.dataset, record.method) not in new.not_run:
+            raise ValueError(
+                f"The published {record.dataset} has another profile, data or backbone than this run, "
+                f"which lacks its row {record.method!r}. Run every method on it, and publish again."
+            )
+    records = (*(record for record in kept if record.dataset not in outdated), *new.records)
     filled = {(record.dataset, record.method) for record in records}
     reasons = {cell: why for cell, why in {**published.not_run, **new.not_run}.items() if cell not in filled}
     ordered = sorted(records, key=lambda record: (record.dataset, record.method, record.seed))
