@@ -144,6 +144,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                      'hicem/backbones/clip.py'),
                                       'hicem.backbones.clip._ImageTower.forward': ( 'api/backbones/clip.html#_imagetower.forward',
                                                                                     'hicem/backbones/clip.py'),
+                                      'hicem.backbones.clip._attend': ('api/backbones/clip.html#_attend', 'hicem/backbones/clip.py'),
                                       'hicem.backbones.clip._encode_tokens': ( 'api/backbones/clip.html#_encode_tokens',
                                                                                'hicem/backbones/clip.py'),
                                       'hicem.backbones.clip._linear': ('api/backbones/clip.html#_linear', 'hicem/backbones/clip.py'),

@@ -42,6 +42,12 @@ def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
     return layer
 
 
+def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    if queries.dtype == torch.bfloat16:
+        return (queries * queries.shape[-1] ** -0.5 @ keys.mT).softmax(-1) @ values
+    return nn.functional.scaled_dot_product_attention(queries, keys, values)
+
+
 class _Block(nn.Module):
     def __init__(self, block: Any, *, last: bool) -> None:
         super().__init__()
@@ -57,7 +63,7 @@ class _Block(nn.Module):
     def forward(self, states: Tensor) -> Tensor:
         projected = self.project(self.norm1(states)).unflatten(2, (3, self.heads, -1))
         queries, keys, values = projected.permute(2, 0, 3, 1, 4)  # each (images, heads, tokens, width)
-        attended = nn.functional.scaled_dot_product_attention(queries[:, :, self.wanted], keys, values)
+        attended = _attend(queries[:, :, self.wanted], keys, values)
         states = states[:, self.wanted] + self.merge(attended.transpose(1, 2).flatten(2))
         return torch.add(states, self.fc2(self.activation_fn(self.fc1(self.norm2(states)))))
 
