@@ -2859,6 +2859,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                             'hicem/paper/run/playground.py')},
             'hicem.paper.run.profiles': { 'hicem.paper.run.profiles._fewer_clusters': ( 'api/paper/run/profiles.html#_fewer_clusters',
                                                                                         'hicem/paper/run/profiles.py'),
+                                          'hicem.paper.run.profiles._from_clip': ( 'api/paper/run/profiles.html#_from_clip',
+                                                                                   'hicem/paper/run/profiles.py'),
                                           'hicem.paper.run.profiles._official_mnist_add': ( 'api/paper/run/profiles.html#_official_mnist_add',
                                                                                             'hicem/paper/run/profiles.py'),
                                           'hicem.paper.run.profiles._on_a_cpu': ( 'api/paper/run/profiles.html#_on_a_cpu',

@@ -136,3 +136,16 @@ def test_the_rows_that_verdicts_read_get_ten_seeds_unless_the_user_names_some(tm
     judged, found = {row for m in measures for row in (m.method, m.rival)}, seeds_by_row(tmp_path)
     assert found == {row: [*range(10 if as_written(row) in judged else 3)] for row in found}
     assert seeds_by_row(tmp_path, "2,4,6,8") == {row: [2, 4, 6, 8] for row in found}
+
+
+def test_the_quick_profile_has_its_text_baselines_with_no_weights_data_or_encoding(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    (tmp_path / "20k.txt").write_text("word\n")  # which must not tempt it to fetch a text encoder
+    request = make_request("quick", None, 0, None, "cpu", tmp_path, tmp_path)
+    plan = survey(replace(request, sources=replace(request.sources, download_weights=False)))
+    assert not plan.missing and not any(source.pieces() for job in plan.jobs for source in job.sources())
+    cells = {(job.workspace.dataset.name, job.method) for job in plan.jobs}
+    assert {
+        ("SHAPES", Method.LF_CBM),
+        *product(["MNIST-ADD", "SHAPES"], [Method.PCBM, Method.PCBM_H]),
+    } <= cells

@@ -170,9 +170,6 @@ _FULL = (
 )
 
 # %% ../../../nbs/api/paper/run/profiles.ipynb #e7e3d476
-_GRIDS = {"main": by_name("resnet18-fine-grid"), "second": by_name("resnet18-grid")}
-
-
 def _reduced(
     sizes: Sizes, kitchens: Sizes, schedule: dict[str, Any], **changes: Any
 ) -> tuple[Experiment, ...]:
@@ -195,11 +192,11 @@ def _reduced(
 
 
 _NO_DOWNLOADS = dict.fromkeys(["CUB", "AwA2", "ImageNet"], "it needs a download; use the full profile")
+_QUICK_SIZES = Sizes(4000, 500, 1500)
 _QUICK = _reduced(
-    Sizes(4000, 500, 1500),
+    _QUICK_SIZES,
     kitchens=STORED_SIZES,
     schedule={"max_epochs": 40, "learning_rate": 4e-3, "patience": 1},
-    backbones=_GRIDS,
     sae={"dict_size": 2048, "epochs": 150, "learning_rate": 2e-3, "aux_weight": 0.0},
     clustering={"max_clusters": 8},
     least_batches=16,  # as in 4,000 examples
@@ -219,12 +216,25 @@ _SMOKE = _reduced(
     departures="everything is miniature",
     stage_departures={},
 )
+
+# %% ../../../nbs/api/paper/run/profiles.ipynb #40dc7ae7
+def _from_clip(short: Experiment, paper: Experiment) -> Experiment:
+    stored = on_stored_clip(short, _QUICK_SIZES)
+    return replace(
+        stored,
+        backbones={role: stored.backbones[role] for role in paper.backbones},
+        skipped={m: why for m, why in short.skipped.items() if m not in NEED_CLIP} | {**paper.skipped},
+        presence_cutoffs=paper.presence_cutoffs,
+    )
+
+
 _LEFT_OUT = [*_TWINS, *_IN_BETWEEN], "the authors' choices are left to the full profile"
 _NOT_OURS = [Method.OURS], "our own recipe is left to the full profile"
 _QUICK = tuple(skipping(skipping(experiment, *_LEFT_OUT), *_NOT_OURS) for experiment in _QUICK)
+_UNENCODED = _from_clip(_QUICK[0], _MNIST_ADD), _from_clip(_QUICK[1], _SHAPES), _QUICK[2]
 PROFILES = {
     "smoke": Profile("smoke", _SMOKE, (0, 1), _NO_DOWNLOADS, template=_SMOKE[1]),
-    "quick": Profile("quick", _QUICK, absent=_NO_DOWNLOADS, side_by_side=True, template=_QUICK[1]),
+    "quick": Profile("quick", _UNENCODED, absent=_NO_DOWNLOADS, side_by_side=True, template=_QUICK[1]),
     "full": Profile("full", _FULL, template=_on_a_cpu(_SHAPES)),
     "paper": _PAPER,
 }
