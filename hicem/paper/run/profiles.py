@@ -180,7 +180,7 @@ def _reduced(
         short = replace(full[dataset], training=training, **changes | data)
         return skipping(short, NEED_CLIP, "it needs an image-text model, as in the full profile")
 
-    once = dict.fromkeys([Method.CLUSTERING, Method.OURS, *_TWINS, *_IN_BETWEEN], 1)
+    once = dict.fromkeys([Method.CLUSTERING, Method.LF_CBM, Method.OURS, *_TWINS, *_IN_BETWEEN], 1)
     digits = shortened("MNIST-ADD", load=lambda s: mnist_add(bundled_digits(), sizes), max_seeds=once)
     figures = shortened("SHAPES", load=lambda s: shapes(sizes), max_seeds=once)
     others = figures, shortened("PseudoKitchens", **_stored(kitchens), max_seeds=once)
