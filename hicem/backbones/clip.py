@@ -44,7 +44,7 @@ def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     if queries.dtype == torch.bfloat16:
-        return (queries * queries.shape[-1] ** -0.5 @ keys.mT).softmax(-1) @ values
+        return torch.softmax(queries * queries.shape[-1] ** -0.5 @ keys.mT, -1) @ values
     return nn.functional.scaled_dot_product_attention(queries, keys, values)
 
 
