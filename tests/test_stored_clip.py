@@ -12,6 +12,7 @@ from hicem.datasets.mnist_add import bundled_digits, mnist_add
 from hicem.datasets.shapes import shapes
 from hicem.paper.names import Method
 from hicem.paper.run import shards, stored_clip
+from hicem.paper.run.baselines import embedded_text
 from hicem.paper.run.encode import drawing_of, encoders, store_features
 from hicem.paper.run.experiments import Sources
 from hicem.paper.run.parameters import make_request
@@ -69,15 +70,21 @@ def test_the_first_stored_examples_have_the_datasets_own_labels(name, tmp_path):
             assert np.array_equal(getattr(ours, part), getattr(theirs, part)[:size])
 
 
-def test_without_weights_the_text_baselines_score_as_they_do_from_the_images(root, tmp_path):
-    methods = "lf_cbm,pcbm_h,clustering,hicem"
-    stored = run_plan(plan_for("SHAPES", methods, tmp_path, tmp_path / "stored"))
+def test_without_weights_the_text_baselines_get_what_the_images_would_give(root, tmp_path):
+    plan = plan_for("SHAPES", "lf_cbm,pcbm_h,clustering,hicem", tmp_path, tmp_path / "stored")
+    stored = run_plan(plan)
     assert len(stored.records) == 4 and "named_by" not in stored.of("SHAPES", Method.HICEM)[0].setup
     live = {role: lambda _, found=found: found for role, found in encoders("SHAPES", Sources(root)).items()}
-    plan = plan_for("SHAPES", "lf_cbm,pcbm_h", root, tmp_path / "live", backbones=live)
-    for record in run_plan(plan).records:
-        (ours,) = stored.of("SHAPES", record.method)
-        assert not ours.failure and ours.metrics == pytest.approx(record.metrics, abs=0.05)
+    afresh = plan_for("SHAPES", "lf_cbm", root, tmp_path / "live", backbones=live)
+    (ours,), (theirs,) = stored.of("SHAPES", Method.LF_CBM), run_plan(afresh).records
+    assert not ours.failure and ours.metrics == pytest.approx(theirs.metrics, abs=0.05)
+    # The Post-hoc CBMs' SGD turns a rounding into points of accuracy, so we compare what they are given.
+    given = [
+        [embedded_text(space, "main", space.phrases.post_hoc), *space.raw_features("main").values()]
+        for space in (plan.jobs[0].workspace, afresh.jobs[0].workspace)
+    ]
+    for kept, fresh in zip(*given, strict=True):
+        assert np.linalg.norm(kept - fresh) < 0.002 * np.linalg.norm(fresh)
 
 
 def test_with_weights_the_sub_concepts_are_named(root, tmp_path):
