@@ -123,7 +123,7 @@ publish: $(INSTALLED)
 kitchens: $(INSTALLED)
 	$(BIN)/hicem kitchens render runs/kitchen-rooms --look room --train 4000 --val 500 --test 500 --seed 0 --size 224 \
 	  $(if $(SCHEDULER),--scheduler "$$SCHEDULER")
-	$(BIN)/python -m hicem.paper.run.stored_kitchens runs/kitchen-rooms
+	$(BIN)/python -m hicem.paper.run.encode PseudoKitchens
 	$(BIN)/python -m hicem.paper.show.kitchen_figures
 	$(BIN)/python -m hicem.kitchens.pantry data/pantry
 

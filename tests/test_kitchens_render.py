@@ -13,9 +13,7 @@ from click.testing import CliRunner
 from PIL import Image
 from scipy.spatial import ConvexHull
 
-from hicem.backbones.resnet import tiny
 from hicem.cli.main import main
-from hicem.datasets.base import Sizes
 from hicem.datasets.pseudokitchens import pseudokitchens, rendered_example
 from hicem.kitchens.assets.catalogue import built_in_model
 from hicem.kitchens.assets.rooms import KITCHENS
@@ -26,9 +24,7 @@ from hicem.kitchens.rendering import render_dataset
 from hicem.kitchens.sampling import sample_scene
 from hicem.kitchens.scenes import Camera, Item, Scene, load_scene, save_scene
 from hicem.kitchens.studio import Studio
-from hicem.paper.run.stored_kitchens import store_shards, stored_kitchens, stored_view
 from hicem.paper.show.kitchen_figures import render_sheet
-from hicem.support.storage import load_arrays
 
 SMALL = ["--train", "4", "--val", "1", "--test", "1", "--seed", "5", "--size", "64", "--device", "cpu"]
 
@@ -198,17 +194,6 @@ def test_the_loader_agrees_with_the_masks(rendered):
         assert {dataset.hierarchy.names[c] for c in np.flatnonzero(truth) if c > 2} == seen
         assert dataset.classes[dataset.train.labels[index]] == scene.recipe
         assert np.array_equal(dataset.train.images[index], pixels(files.image))
-
-
-def test_stored_shards_hold_the_folders_labels_and_features(rendered, tmp_path):
-    store_shards(rendered, tmp_path, {"main": tiny(64)})
-    original, stored = pseudokitchens(rendered).train, stored_kitchens(Sizes(4, 1, 1), tmp_path).train
-    for field in ("labels", "concepts", "bank"):
-        assert np.array_equal(getattr(stored, field), getattr(original, field))
-    header = load_arrays(tmp_path / "val_000000.safetensors", "kitchen-features")[1]
-    assert header["render"]["look"] == "room" and header["precision"].keys() == {"main"}
-    red = stored_view("main", Sizes(4, 1, 1), tmp_path).load("train").reshape(4, 3, 64, 64)[3, 0]
-    assert np.allclose(red, (np.asarray(original.images[3])[..., 0] / 255 - 0.485) / 0.229, atol=2e-3)
 
 
 def test_the_sheet_shows_each_variant(tmp_path):

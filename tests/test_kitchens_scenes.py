@@ -21,7 +21,7 @@ from hicem.kitchens.placement import arrange
 from hicem.kitchens.recipes import INGREDIENT_GROUPS, RECIPES
 from hicem.kitchens.sampling import SPLITS, draw_ingredients, sample_scene
 from hicem.kitchens.scenes import load_scene, save_scene
-from hicem.paper.run.stored_kitchens import stored_kitchens
+from hicem.paper.run.parameters import make_request
 from hicem.paper.show.kitchen_figures import renders_folder
 from hicem.support.storage import fingerprint
 
@@ -132,7 +132,8 @@ def test_a_stored_worktop_folder_is_continued_with_the_same_scenes():
 
 @pytest.mark.parametrize(("split", "name"), [("train", "train"), ("val", "validation"), ("test", "test")])
 def test_the_stored_dataset_is_what_seed_0_gives_today(split, name):
-    dataset = stored_kitchens()
+    request = make_request("full", "PseudoKitchens")
+    dataset = request.profile.experiments[0].load(request.sources)
     part, placed, seen = dataset.splits[name], 0, 0
     for index in range(0, len(part.labels), len(part.labels) // 15):
         scene = sample_scene(0, split, index)

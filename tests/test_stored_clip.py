@@ -47,7 +47,7 @@ def synthetic_shards(root, monkeypatch):
 
 def plan_for(name, methods, data, output, sizes=SIZES, **changes):
     request = make_request("paper", name, 0, methods, "cpu", data, output)
-    experiment = on_stored_clip(*request.profile.experiments, sizes)
+    experiment = on_stored_clip(*request.profile.experiments, sizes, names=True)
     training = replace(experiment.training, max_epochs=15, learning_rate=0.02)
     small = {
         "sae": {"dict_size": 32, "k": 4, "epochs": 2},

@@ -34,7 +34,6 @@ class Method(StrEnum):
     CLUSTERING = "HiCEM + Concept Splitting (clustering)"
     ONE_HOT = "HiCEM + Concept Splitting (one-hot embeddings)"
     LEARNED_PCBM = "PCBM (concept vectors learned from labels)"
-    TEXT_CEM = "CEM (on the text baselines' backbone)"
     UNTRAINED = "Chance: HiCEM + untrained SAE"
     PARENT = "Chance: parent's probability alone"
     MLP_HEAD = "HiCEM + Concept Splitting (MLP head)"

@@ -36,8 +36,6 @@ def comparison(results: Results, number: int) -> pd.DataFrame:
         raise ValueError(f"Table {number} is not a results table. Choose from {choices}.")
     metric, methods = reported.metric.iloc[0], [*reported.method.unique(), *_OUR_ROWS.get(number, ())]
     methods = [*dict.fromkeys(row for method in methods for row in (method, as_released(method)))]
-    if number == 3 and any(record.method == Method.TEXT_CEM for record in results.records):
-        methods.append(Method.TEXT_CEM)
     if number in _MAIN_TABLES:
         scored = (record.method for record in results.records if metric in record.metrics)
         methods += dict.fromkeys(method for method in scored if not is_known_row(method))

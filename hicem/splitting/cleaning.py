@@ -43,8 +43,13 @@ def _siblings(hierarchy: Hierarchy) -> Tensor:
     return InterventionRules(hierarchy).siblings[hierarchy.n_top :, hierarchy.n_top :]
 
 
+def _shares(labels: Tensor, on_side: Tensor) -> Tensor:
+    "Each child's share of the examples on its side."
+    return labels.sum(0) / on_side.sum(0).clamp(min=1)
+
+
 def _opinions(predict: Callable[[Tensor], Tensor], labels: Tensor, on_side: Tensor) -> Tensor:
-    usual = labels.sum(0) / on_side.sum(0).clamp(min=1)
+    usual = _shares(labels, on_side)
     return (predict((labels - usual) * on_side) + usual) * on_side
 
 
@@ -69,7 +74,7 @@ def clean_labels(
         raise ValueError("Cleaning needs at most one level of sub-concepts, and no unknown labels.")
     provided, on_side = concepts[:, : hierarchy.n_top], _on_side(hierarchy, concepts)
     labels, siblings = concepts[:, hierarchy.n_top :] * on_side, _siblings(hierarchy)
-    deviations = (labels - labels.sum(0) / on_side.sum(0).clamp(min=1)) * on_side
+    deviations = (labels - _shares(labels, on_side)) * on_side
     covariances = (deviations.T @ deviations * siblings).fill_diagonal_(0)
     if not (single := siblings @ covariances.sum(1) < 0).any():
         return torch.cat([provided, labels], 1)
@@ -108,7 +113,7 @@ def look_right(hierarchy: Hierarchy, classes: Tensor, concepts: Tensor) -> bool:
 def undo_swaps(hierarchy: Hierarchy, features: Tensor, concepts: Tensor) -> Tensor:
     "`concepts`, with the pairs of combinations that have each other's examples changed back."
     on_side, labels = _on_side(hierarchy, concepts), concepts[:, hierarchy.n_top :]
-    (centred, gram), usual = _centred_and_gram(features), labels.sum(0) / on_side.sum(0).clamp(min=1)
+    (centred, gram), usual = _centred_and_gram(features), _shares(labels, on_side)
     targets = (labels - usual) * on_side
     combinations, groups, counts = labels.unique(dim=0, return_inverse=True, return_counts=True)
     moments, opinions = centred.T @ targets, combinations.clone()

@@ -57,10 +57,10 @@ def embedded_text(space: Workspace, role: str, texts: Sequence[str]) -> Array:
     return space.stage(inputs, lambda: {"embeddings": encode()}, "encoding text")["embeddings"]
 
 # %% ../../../nbs/api/paper/run/baselines.ipynb #b78a0d74
-def _inputs(space: Workspace, stage: str, role: str = "main") -> list[object]:
+def _inputs(space: Workspace, stage: str) -> list[object]:
     "What every fit depends on."
     dataset = space.dataset
-    return [space.features_identity(role), dataset.train.labels, len(dataset.classes), versions_of(stage)]
+    return [space.features_identity("main"), dataset.train.labels, len(dataset.classes), versions_of(stage)]
 
 
 def _accuracy(space: Workspace, logits: Array) -> float:
@@ -82,8 +82,7 @@ def _fit_label_free(trial: Trial, features: dict[str, Array], cutoff: float) -> 
         task = dataset.train.labels, len(dataset.classes), LabelFreeSettings(presence_cutoff=cutoff)
         return fit_label_free(train, validation, *task, seed=trial.seed, device=space.device)._asdict()
 
-    own = _inputs(space, "label-free", space.experiment.role_for("text"))
-    inputs = [own, space.features_identity("teacher"), text, cutoff, trial.seed]
+    inputs = [_inputs(space, "label-free"), space.features_identity("teacher"), text, cutoff, trial.seed]
     return LabelFreeCBM(**space.stage(["LF-CBM", inputs], fit, "fitting"))
 
 
@@ -103,9 +102,9 @@ def _best_label_free(trial: Trial, features: dict[str, Array]) -> tuple[float, L
 
 # %% ../../../nbs/api/paper/run/baselines.ipynb #214d93ee
 def label_free_cbm(trial: Trial) -> Outcome:
-    "The Label-free CBM. Needs the roles text and teacher."
+    "The Label-free CBM. Needs the role teacher."
     space, phrases = trial.workspace, _phrases(trial.workspace)
-    features = space.raw_features(space.experiment.role_for("text"))
+    features = space.raw_features("main")
     try:
         cutoff, model = _best_label_free(trial, features)
     except label_free.NoConceptSurvives as failure:
@@ -132,9 +131,8 @@ def label_free_cbm(trial: Trial) -> Outcome:
 # %% ../../../nbs/api/paper/run/baselines.ipynb #0dd37092
 def _post_hoc(trial: Trial, *, hybrid: bool) -> Outcome:
     space, labels = trial.workspace, trial.workspace.dataset.train.labels
-    role = space.experiment.role_for("text")
-    vectors, features = embedded_text(space, role, _phrases(space).post_hoc), space.raw_features(role)
-    inputs, n_classes = [_inputs(space, "post-hoc", role), vectors, trial.seed], len(space.dataset.classes)
+    vectors, features = embedded_text(space, "main", _phrases(space).post_hoc), space.raw_features("main")
+    inputs, n_classes = [_inputs(space, "post-hoc"), vectors, trial.seed], len(space.dataset.classes)
 
     def plain() -> dict[str, Array]:
         return fit_pcbm(features["train"], labels, n_classes, vectors, seed=trial.seed)._asdict()

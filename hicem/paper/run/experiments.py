@@ -60,10 +60,10 @@ class Experiment:
         if not all(self.skipped.values()):
             raise ValueError(f"Give a reason for each method that {self.dataset} skips.")
 
-    def role_for(self, role: str) -> str:
-        "The role whose backbone serves as `role`."
-        fallback = {"names": "text", "text": "main"}.get(role)
-        return self.role_for(fallback) if fallback and role not in self.backbones else role
+    @property
+    def namer(self) -> str:
+        "The role whose backbone names sub-concepts."
+        return "names" if "names" in self.backbones else "main"
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         "With other values of some fields. For `training` and `sae`, give only the settings that change."

@@ -19,7 +19,7 @@ from ..records import file_name
 from .discovery import discover_with
 from .experiments import Experiment, Profile
 from .methods import Recipe, learn_discovered
-from .profiles import NEED_CLIP, PROFILES, SIGLIP_CUTOFFS, WITHOUT_BANK, by_name, skipping
+from .profiles import NEED_CLIP, PROFILES, WITHOUT_BANK, by_name, skipping
 from .scoring import Outcome, score_model
 from .stages import Trial
 from ...splitting.registry import SPLITTERS
@@ -53,7 +53,7 @@ def register_dataset(
 ) -> None:
     "Run every profile's methods on `dataset` too, as a column of the tables."
     _check_name(dataset.name, DATASETS, _datasets)
-    teacher, cutoffs = ("siglip", SIGLIP_CUTOFFS) if backbone == "siglip" else ("clip-base", (0.26,))
+    teacher, cutoffs = ("siglip", (0.11, 0.05, -1.0)) if backbone == "siglip" else ("clip-base", (0.26,))
     roles = {"main": by_name(backbone), "second": by_name(second_backbone), "teacher": by_name(teacher)}
 
     def adapt(plain: Experiment) -> Experiment:

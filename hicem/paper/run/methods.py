@@ -43,14 +43,6 @@ def _cbm(trial: Trial) -> Outcome:
     return score_model(trial, trial.fit(CBM))
 
 
-def _text_cem(trial: Trial) -> Outcome:
-    "Shows how much of the text baselines' gap is owed to their backbone, where they have another."
-    space = trial.workspace
-    role = space.experiment.role_for("text")
-    logits = predict(trial.fit(CEM, role=role), space.features(role)["test"]).logits.numpy()
-    return Outcome({"task_accuracy": float((logits.argmax(1) == space.dataset.test.labels).mean())})
-
-
 def _black_box(trial: Trial) -> Outcome:
     return Outcome({"task_accuracy": _cem(trial).metrics["task_accuracy"]})
 
@@ -164,10 +156,9 @@ _AS_WRITTEN: dict[str, Recipe] = {
         Recipe(_black_box), training={"concept_loss_weight": 0.0, "intervention_rate": 0.0}
     ),
     Method.LEARNED_PCBM: Recipe(learned_pcbm, stages=("learned vectors",)),
-    Method.PCBM: Recipe(pcbm, ("text",), needs_phrases=True, stages=()),
-    Method.PCBM_H: Recipe(pcbm_h, ("text",), needs_phrases=True, stages=()),
-    Method.LF_CBM: Recipe(label_free_cbm, ("text", "teacher"), needs_phrases=True, stages=("label-free",)),
-    Method.TEXT_CEM: Recipe(_text_cem, ("text",)),
+    Method.PCBM: Recipe(pcbm, needs_phrases=True, stages=()),
+    Method.PCBM_H: Recipe(pcbm_h, needs_phrases=True, stages=()),
+    Method.LF_CBM: Recipe(label_free_cbm, ("main", "teacher"), needs_phrases=True, stages=("label-free",)),
     Method.ONE_HOT: Recipe(_one_hot, stages=_SPLIT),
     Method.CLUSTERING: Recipe(_clustering, ("main", "second"), stages=("training", "clustering")),
 }

@@ -25,7 +25,7 @@ def best_words(
     "Each sub-concept's five best words, best first."
     space, names = trial.workspace, [list[str]() for _ in labels.T]
     if space.vocabulary and len(varying := np.flatnonzero(labels.any(0) & ~labels.all(0))):
-        role, words = space.experiment.role_for("names"), space.vocabulary
+        role, words = space.experiment.namer, space.vocabulary
         features, texts = space.raw_features(role)["train"][rows], embedded_text(space, role, words)
         found = name_concepts(
             features, labels[:, varying], words, texts, seed=trial.seed, device=space.device

@@ -31,8 +31,8 @@ from ...support.provenance import STAGE_VERSIONS, library_versions
 from ...support.storage import UnreadableFile, fingerprint
 
 # %% ../../../nbs/api/paper/run/plan.ipynb #b6184f49
-def _roles(experiment: Experiment, recipes: Iterable[Recipe]) -> list[str]:
-    return list(dict.fromkeys(experiment.role_for(role) for recipe in recipes for role in recipe.roles))
+def _roles(recipes: Iterable[Recipe]) -> list[str]:
+    return list(dict.fromkeys(role for recipe in recipes for role in recipe.roles))
 
 
 def _seconds(space: Workspace, sources: Iterable[StoredFeatures | EncodedFeatures]) -> dict[str, float]:
@@ -60,8 +60,7 @@ class Job(NamedTuple):
 
     def sources(self) -> list[StoredFeatures | EncodedFeatures]:
         "Where its features come from."
-        roles = _roles(self.workspace.experiment, [self.recipe or RECIPES[self.method]])
-        return [self.workspace.source(role) for role in roles]
+        return [self.workspace.source(role) for role in (self.recipe or RECIPES[self.method]).roles]
 
     def run(self) -> Record:
         "Make the record."
@@ -75,13 +74,13 @@ class Job(NamedTuple):
 def _jobs(request: Request, workspace: Workspace, method: str) -> list[Job]:
     dataset, recipe, jobs = workspace.dataset, request.recipes[method], []
     setup = record_setup(request.profile.name, workspace, recipe)
-    named, namer = recipe.names and workspace.vocabulary, workspace.experiment.role_for("names")
+    named, namer = recipe.names and workspace.vocabulary, workspace.experiment.namer
     if named:
         setup["named_by"] = workspace.backbones[namer].name
     inputs = fingerprint(
         [[split.labels, split.concepts, split.bank] for split in dataset.splits.values()],
         [hierarchy_to_json(dataset.hierarchy), dataset.classes],
-        [workspace.features_identity(role) for role in _roles(workspace.experiment, [recipe])],
+        [workspace.features_identity(role) for role in recipe.roles],
         workspace.phrases if recipe.needs_phrases else None,
         [workspace.vocabulary, workspace.features_identity(namer)] if named else None,
         [setup, method, dict(dataset.class_attributes), STAGE_VERSIONS, recipe.code],
@@ -115,7 +114,7 @@ class Plan:
 
 
 def _prepare_naming(space: Workspace, sources: Sources) -> None:
-    role = space.experiment.role_for("names")
+    role = space.experiment.namer
     if role != "main" or text_model(space, role):
         words = vocabulary(sources.folder, allow_download=sources.download_data)
         # After the words, since without them the weights would be fetched in vain.
@@ -131,11 +130,11 @@ def _add(plan: Plan, experiment: Experiment) -> None:
         dataset = experiment.load(sources)
     except MissingData as error:
         return plan.leave_out(name, methods, error, "a usable copy of the dataset")
-    for role in _roles(experiment, methods.values()):
+    for role in _roles(methods.values()):
         try:
             backbones[role] = experiment.backbones[role](sources)
         except MissingData as error:
-            needing = [m for m in methods if role in _roles(experiment, [methods[m]])]
+            needing = [m for m in methods if role in methods[m].roles]
             plan.leave_out(name, needing, error, "a backbone's weights")
     workspace = Workspace(experiment, dataset, backbones, request.folder / "cache", request.device)
     if textual := [m for m in methods if methods[m].needs_phrases and (name, m) not in plan.not_run]:
@@ -165,7 +164,7 @@ def survey(request: Request) -> Plan:
 def _dataset_lines(request: Request, jobs: list[Job]) -> list[str]:
     space, pending = jobs[0].workspace, [job for job in jobs if not job.finished]
     dataset, recipes = space.dataset, request.recipes
-    roles = _roles(space.experiment, [recipes[job.method] for job in pending])
+    roles = _roles(recipes[job.method] for job in pending)
     lines = list(dict.fromkeys(f"    {space.source(role).status()}" for role in roles))
     if most := max(space.experiment.more_seeds.get(job.method, 0) for job in jobs):
         lines.append(f"    {most} seeds for the rows that verdicts read")

@@ -65,15 +65,14 @@ def record_setup(profile: str, workspace: Workspace, recipe: Recipe) -> dict[str
     asked = {name: getattr(given, name) for name in ("head", "sides") if name in settings}
     options = [f"{name}={value!r}" for name, value in asked.items() if value not in ("linear", "both")]
     departures = [given.departures, *map(given.stage_departures.get, stages), *options]
-    roles = dict.fromkeys(map(given.role_for, recipe.roles))
     return {
         "profile": profile,
         "source": dataset.source,
         "coverage": dataset.coverage,
         "sizes": {name: len(split.labels) for name, split in dataset.splits.items()},
         "base_rates": _base_rates(dataset),
-        "backbones": {role: workspace.backbones[role].name for role in roles},
-        "precision": {role: workspace.source(role).precision for role in roles},
+        "backbones": {role: workspace.backbones[role].name for role in recipe.roles},
+        "precision": {role: workspace.source(role).precision for role in recipe.roles},
         "settings": settings,
         "departures": "; ".join(filter(None, departures)),
         "device": workspace.device.type,

@@ -37,8 +37,8 @@ def _load(name: str, sizes: Sizes, sources: Sources) -> Dataset:
     return kitchens_dataset(stored.source, [*stored.splits.values()], KITCHEN_PIXELS)
 
 # %% ../../../nbs/api/paper/run/stored_clip.ipynb #a03e57ce
-def on_stored_clip(experiment: Experiment, sizes: Sizes) -> Experiment:
-    "`experiment` on the first examples of its stored features."
+def on_stored_clip(experiment: Experiment, sizes: Sizes, *, names: bool = False) -> Experiment:
+    "`experiment` on the first examples of its stored features. With `names`, it names its sub-concepts."
     name = experiment.dataset
 
     def view(role: str) -> Callable[[Sources], StoredFeatures]:
@@ -49,4 +49,5 @@ def on_stored_clip(experiment: Experiment, sizes: Sizes) -> Experiment:
         return replace(stored_features(name, "main", sizes), text_model=model)
 
     views = {role: view(role) for role in ("main", "second", "teacher")}
-    return replace(experiment, load=partial(_load, name, sizes), backbones=views | {"names": with_words})
+    views |= {"names": with_words} if names else {}
+    return replace(experiment, load=partial(_load, name, sizes), backbones=views)
