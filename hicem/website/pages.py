@@ -108,9 +108,8 @@ def _ways_to_repeat(name: str, reads_records: bool) -> list[str]:
         return [quickly, redraw, "It needs no run of the experiments."]
     results = load_results(records_folder(None))
     profiles = sorted({record.setup["profile"] for record in results.records if record.setup})
-    where = " on a CPU" * all(
-        record.setup.get("device") == "cpu" for record in results.records if record.setup
-    )
+    devices = {record.setup.get("device", "cpu") for record in results.records}
+    where = " on a CPU" if devices == {"cpu"} else ", stage after stage, with a GPU's help"
     commands = " and ".join(f"`make reproduce PROFILE={profile} DOWNLOAD=yes`" for profile in profiles)
     return [
         quickly,

@@ -85,6 +85,7 @@ def setup_notes(results: Results, datasets: Iterable[str], rows: Sequence[str]) 
             *("{train:,} training and {test:,} test examples".format(**setup["sizes"]) for setup in setups),
             *(name for setup in setups for name in _backbones(setup)),
             *(part for setup in setups for part in setup["departures"].split("; ")),
+            *(f"on {device}" for setup in setups if (device := setup.get("device", "cpu")) != "cpu"),
             "seeds " + ", ".join(map(str, sorted({record.seed for record in records}))),
             *_fewer_seeds(records),
         ]
