@@ -134,12 +134,12 @@ _FULL = (
 # %% ../../../nbs/api/paper/run/profiles.ipynb #e7e3d476
 _NO_DOWNLOADS = dict.fromkeys(["CUB", "AwA2", "ImageNet"], "it needs a download; use the full profile")
 _SLOW = (Method.CLUSTERING, Method.CLUSTERING_RELEASED)
+_ONCE: dict[str, int] = dict.fromkeys([*_SLOW, Method.LF_CBM, Method.OURS, *_TWINS, *_IN_BETWEEN], 1)
 
 
 def _short(paper: Experiment, schedule: dict[str, Any], **changes: Any) -> Experiment:
-    once = dict.fromkeys([Method.CLUSTERING, Method.LF_CBM, Method.OURS, *_TWINS, *_IN_BETWEEN], 1)
     training = replace(paper.training, **schedule)
-    short = replace(paper, training=training, feature_scale=_SCALE, max_seeds=once, **changes)
+    short = replace(paper, training=training, feature_scale=_SCALE, max_seeds=_ONCE, **changes)
     slow = [Method.COST] if paper.dataset == "MNIST-ADD" else _SLOW
     return skipping(short, slow, "it is slow, and is left to the full profile")
 
