@@ -148,12 +148,12 @@ def _quick(paper: Experiment, sizes: Sizes) -> Experiment:
     quick = _short(
         on_stored_clip(paper, sizes),
         {"max_epochs": 40, "learning_rate": 4e-3, "patience": 1},
-        sae={"dict_size": 2048, "epochs": 150, "learning_rate": 2e-3, "aux_weight": 0.0},
+        sae={"dict_size": 2048, "epochs": 75, "learning_rate": 4e-3, "aux_weight": 0.0},
         clustering={"max_clusters": 8},
         least_batches=16,  # as in 4,000 examples
         departures="short training",
         stage_departures={
-            "sae": "SAE of 2,048 features, 150 epochs, no auxiliary loss",
+            "sae": "SAE of 2,048 features, 75 epochs, no auxiliary loss",
             "clustering": "at most 8 clusters",
         },
     )
